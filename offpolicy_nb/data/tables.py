@@ -48,7 +48,7 @@ FORMATS = {
     ".ndjson": "json",
     ".json": "json",
 }
-UNREAD = ".xlsx .xls .ods .zip .bz2 .xz .7z .tar .feather .arrow .pkl .npy .npz".split()
+UNREAD = r"\.(xlsx?|ods|zip|bz2|xz|7z|tar|feather|arrow|pkl|np[yz])"
 
 
 def _paths(source: str | os.PathLike[str]) -> list[Path]:
@@ -68,7 +68,7 @@ def _paths(source: str | os.PathLike[str]) -> list[Path]:
 
 def _format(path: Path) -> str:
     suffix = Path(re.sub(r"\.(gz|zst)$", "", path.name.lower())).suffix
-    if suffix in UNREAD:
+    if re.fullmatch(UNREAD, suffix):
         raise LogError(
             f"{path}: {suffix} files are not read. Use CSV, Parquet or JSON Lines, "
             "plain or compressed as .gz or .zst."
@@ -221,4 +221,4 @@ def read_table(
     source: Any, columns: Sequence[str] | None = None, **layout: Any
 ) -> pd.DataFrame:
     """The columns of a source as stored: text, for CSV. `layout` goes to `open_table`."""
-    return open_table(source, columns or (), **layout).read(columns)
+    return open_table(source, **{"expect": columns or ()} | layout).read(columns)
