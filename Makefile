@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+READY := $(VENV)/.ready
+export PATH := $(VENV)/bin:$(PATH)
+# Real-data tests run when this names a folder of data sets (see CONTRIBUTING.md).
+export OFFPOLICY_DATA
+
+.PHONY: demo test lint lab export outputs readme
+
+demo: $(READY)
+	$(VENV)/bin/offpolicy demo
+
+test: lint
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q -n 2 --dist worksteal
+
+lint: $(READY)
+	$(VENV)/bin/ruff check && ruff format --check && mypy
+
+lab: $(READY)
+	$(VENV)/bin/jupyter lab nbs/index.ipynb
+
+export: $(READY)
+	$(VENV)/bin/nbdev-export
+	$(VENV)/bin/ruff check -q --select I,RUF022 --fix offpolicy_nb
+	$(VENV)/bin/ruff format -q offpolicy_nb
+
+# Run notebooks and store their outputs: all of them, or NB=nbs/01_log.ipynb.
+outputs: export
+	for nb in $(or $(NB),nbs/*.ipynb nbs/internals/*.ipynb); do \
+		nbdev-test $$nb --save && nbdev-clean --fname $$nb || exit; \
+	done
+
+readme: $(READY)
+	@command -v quarto >/dev/null || { echo "Install Quarto first: quarto.org"; exit 1; }
+	$(VENV)/bin/nbdev-readme
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install -q torch==2.13.0
+	$(VENV)/bin/pip install -q -e ".[dev]"
+	touch $@

@@ -1,0 +1,36 @@
+"""Learn a better policy from logged decisions, with an honest estimate of its value."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .core.errors import LogError
+    from .core.log import Log
+    from .data.reader import read_log
+    from .engine.policy_file import load_policy
+    from .workflow.evaluate import evaluate
+    from .workflow.learn import learn
+
+__version__ = "0.1.0"
+__all__ = ["Log", "LogError", "evaluate", "learn", "load_policy", "read_log"]
+
+# Each name loads on first use, so that evaluating arrays never imports torch.
+_HOMES = {
+    "Log": "core.log",
+    "LogError": "core.errors",
+    "evaluate": "workflow.evaluate",
+    "learn": "workflow.learn",
+    "load_policy": "engine.policy_file",
+    "read_log": "data.reader",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

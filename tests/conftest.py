@@ -1,0 +1,14 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of real data sets that OFFPOLICY_DATA names."""
+    folder = os.environ.get("OFFPOLICY_DATA")
+    if not folder:
+        pytest.skip("set OFFPOLICY_DATA to run the tests on real data")
+    assert Path(folder).is_dir(), f"OFFPOLICY_DATA names no folder: {folder}"
+    return Path(folder)
