@@ -58,15 +58,18 @@ def with_decisions(
     features: Sequence[str] | None = None,
     notation: Notation = PLAIN,
 ) -> pd.DataFrame:
-    """`rows` with `action` and `probability` added; prefixed `policy_` if those are taken."""
+    """`rows` plus `action` and `probability`, prefixed `policy_` if taken."""
     context = _context(rows, policy.encoder, features, notation)
     draws = np.random.default_rng(seed).random((len(rows), 1))
-    chosen, probability = np.empty(len(rows), int), np.empty(len(rows))
+    chosen = np.empty(len(rows), int)
+    probability: Any = np.empty(len(rows))
     for block in chunks(len(rows), 1 + len(policy.actions) // 16):
         probs = policy.predict_proba(context.iloc[block])
         total = probs.cumsum(axis=1)
         chosen[block] = (total <= draws[block] * total[:, -1:]).sum(axis=1)
         probability[block] = probs[np.arange(len(probs)), chosen[block]]
+    if notation.decimal == ",":  # one notation for the whole file
+        probability = np.strings.replace(probability.astype(str), ".", ",")
     names = ["action", "probability"]
     while any(has_column(name, rows.columns) for name in names):
         names = [f"policy_{name}" for name in names]

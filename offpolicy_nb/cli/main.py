@@ -38,7 +38,7 @@ def _about(
         ),
     ] = False,
 ) -> None:
-    """Learn a better policy from logged decisions, with an honest estimate of its value."""
+    """Learn a better policy from logged decisions, and estimate it honestly."""
 
 
 # %% ../../nbs/internals/89_main.ipynb #ff6e12cb

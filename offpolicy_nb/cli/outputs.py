@@ -45,7 +45,7 @@ def remark(message: str) -> None:
 
 # %% ../../nbs/internals/82_outputs.ipynb #d2862884
 def check_destination(path: Path, *inputs: str) -> None:
-    """Refuse a path that cannot be written, or that is one of the input files or globs."""
+    """Refuse a path that cannot be written, or that one of `inputs` names."""
     target = path.expanduser().resolve()
     names = [os.path.expanduser(name) for name in inputs]
     read = [
@@ -109,6 +109,6 @@ def write_csv(rows: pd.DataFrame, stream: object) -> None:
 
 
 def save_csv(rows: pd.DataFrame, path: Path) -> None:
-    """Write the whole file or none of it, compressed if its name ends in .gz or .zst."""
+    """Write the whole file or none of it; .gz and .zst names are compressed."""
     with atomic(path) as draft, pa.output_stream(draft) as stream:
         write_csv(rows, stream)

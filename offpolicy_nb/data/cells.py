@@ -24,6 +24,7 @@ __all__ = [
 
 # %% ../../nbs/internals/21_cells.ipynb #657d4d89
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,9 +77,8 @@ NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 # A number in any dress: money, per cent, brackets, other marks, a spreadsheet's quote.
 _DRESS = "[-+−–$€£¥%()'=\"\\s\u00a0\u202f]*"
 _MONEY = "(usd|eur|gbp|chf)?"
-NUMBER_LIKE = (
-    f"^{_MONEY}{_DRESS}[.,]?\\d[\\d.,'’\\s\u00a0\u202f]*(e[+-]?\\d+)?{_DRESS}{_MONEY}$"
-)
+_DIGITS = "[.,]?\\d[\\d.,'’\\s\u00a0\u202f]*(e[+-]?\\d+)?"
+NUMBER_LIKE = f"^{_MONEY}{_DRESS}{_DIGITS}{_DRESS}{_MONEY}$"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE_LIKE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
@@ -131,7 +131,7 @@ def _present(column: pd.Series) -> pa.Array:
 
 # %% ../../nbs/internals/21_cells.ipynb #43740814
 def _with_decimal_point(text: pa.Array, decimal: str) -> pa.Array:
-    """Rewrite numbers that use this decimal mark; spoil those that cannot be using it."""
+    """Rewrite numbers that use this decimal mark, and spoil the others."""
     other = "," if decimal == "." else "."
     group = f"[{other}'’ \u00a0\u202f]"
     grouped = matches(
@@ -162,7 +162,7 @@ def _parse_numbers(column: pd.Series, notation: Notation, advice: str) -> Floats
 
 # %% ../../nbs/internals/21_cells.ipynb #d66a5b15
 def kind_of(column: pd.Series) -> str:
-    """What the values are as objects: "number", "date", "category", "text" or "mixed"."""
+    """How the values are stored: "number", "date", "category", "text" or "mixed"."""
     found = pd.api.types.infer_dtype(column, skipna=True)
     if found in (
         "integer",
@@ -188,6 +188,9 @@ def as_numbers(
 
     Durations count in seconds. Any other cell raises a `LogError` ending in `advice`.
     """
+    if isinstance(column.dtype, pd.StringDtype) and not notation.decimal:
+        with suppress(pa.ArrowInvalid):  # clean text needs no tidying
+            return np.asarray(pa.array(column, pa.large_string()).cast(pa.float64()))
     if kind_of(column) != "number":
         return _parse_numbers(column, notation, advice)
     if pd.api.types.infer_dtype(column).startswith("timedelta"):
@@ -221,17 +224,23 @@ def as_dates(column: pd.Series, notation: Notation = PLAIN) -> pd.Series:
 
 
 # %% ../../nbs/internals/21_cells.ipynb #d0609977
+def _sample(cells: Any, size: int = 2000) -> Any:
+    if len(cells) <= size:
+        return cells
+    return cells.take(np.random.default_rng(0).integers(len(cells), size=size))
+
+
 def _looks_like(column: pd.Series) -> str:
-    """What most cells of a column of text appear to be: "number", "date" or "category"."""
-    given = column.dropna()
-    text = _present(given.sample(2000, random_state=0) if len(given) > 2000 else given)
-    text = text.drop_null()
+    """What most cells of a text column appear to be: "number", "date" or "category"."""
+    text = _present(_sample(column)).drop_null()
+    if len(text) < min(len(column), 100):  # mostly gaps: look among the rest
+        text = _sample(_present(column).drop_null())
     if len(text) == 0:
-        return "number"
+        return "category"
     if matches(text, DATE_LIKE).mean() > 0.5:
         return "date"
-    if pc.all(pc.is_in(text, pa.array(list(TRUTH)))).as_py():
-        return "number" if _only_truth(given) else "category"
+    if matches(text, "^(true|false)$").all():
+        return "number"
     numeric = matches(text, NUMBER_LIKE)
     codes = matches(text, r"^0\d+$").any() and matches(text, r"^\w+$").all()
     open_ended = matches(text, r"^([<>]=? ?\d+|\d+ ?(\+|(or )?more))$")
@@ -239,12 +248,6 @@ def _looks_like(column: pd.Series) -> str:
         open_ended.any() and (numeric | open_ended).all() and len(text.unique()) <= 20
     )
     return "number" if numeric.mean() > 0.5 and not (codes or scale) else "category"
-
-
-# %% ../../nbs/internals/21_cells.ipynb #8f6294cf
-def _only_truth(column: pd.Series) -> bool:
-    """Whether the cells are true and false alone. Yes and no may be joined by maybe."""
-    return set(_present(column).drop_null().unique().to_pylist()) <= {"true", "false"}
 
 
 # %% ../../nbs/internals/21_cells.ipynb #35adc3a8
@@ -257,7 +260,7 @@ def as_category(column: pd.Series) -> pd.Series:
 
 # %% ../../nbs/internals/21_cells.ipynb #e9d722d0
 def typed(column: pd.Series, notation: Notation = PLAIN) -> pd.Series:
-    """The column as numbers, dates or categories. One that has such a type keeps it."""
+    """The column as numbers, dates or categories, unless it already has such a type."""
     if kind_of(column) not in ("text", "mixed"):
         return column
     kind = _looks_like(column)
@@ -266,8 +269,8 @@ def typed(column: pd.Series, notation: Notation = PLAIN) -> pd.Series:
     if kind == "category":
         return as_category(column)
     advice = (
-        "Most of the column is numbers. Correct the cell, or, if these are categories, "
-        "name the column in categorical (--categorical) or give it pandas' category type."
+        "Most of the column is numbers. Correct the cell or, if these are categories, "
+        "list the column in categorical (--categorical), or use pandas' category type."
     )
     return pd.Series(
         as_numbers(column, notation, advice), column.index, name=column.name

@@ -31,7 +31,7 @@ from offpolicy_nb.data.cells import (
     typed,
 )
 
-from ..core.arrays import Floats, Ints, chunks
+from ..core.arrays import Floats, Ints, as_array, chunks
 from ..core.errors import LogError
 from .names import find_columns, plain_name
 
@@ -98,17 +98,26 @@ def _loose(text: str) -> str:
     """What is left of a value after a careless export."""
     name = plain_name(text)
     digits = name.removesuffix(".0")
-    if digits.lstrip("-").isdigit():
+    if digits.isdigit():
         return digits.lstrip("0") or "0"
     return {"true": "1", "false": "0"}.get(name, name)
 
 
 # %% ../../nbs/internals/22_features.ipynb #2448083d
+def _word(text: str) -> str:
+    """One key for "Web" and "web". Short codes such as "a" and "A" stay apart."""
+    return plain_name(text) if len(text) > 2 or not text.isascii() else text
+
+
 def _common_levels(column: pd.Series) -> list[str]:
     """The values that get a column each, the most frequent first."""
     codes, texts = _distinct(column)
-    counts = pd.Series(np.bincount(codes, minlength=len(texts))).groupby(texts).sum()
-    counts = counts[counts > 0]
+    counts = pd.Series(np.bincount(codes, minlength=len(texts)), texts)
+    counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
+    counts = counts.iloc[: 10 * MAX_LEVELS]
+    usual: dict[str, str] = {}  # the commonest spelling of each word
+    spelt = [usual.setdefault(_word(text), text) for text in counts.index]
+    counts = counts.groupby(np.array(spelt, dtype=object)).sum()
     if len(counts) > MAX_LEVELS:
         counts = counts[counts > 1]
     return list(counts.sort_values(ascending=False, kind="stable").index[:MAX_LEVELS])
@@ -121,7 +130,7 @@ def _level_codes(column: pd.Series, levels: list[str]) -> Ints:
     exact = {level: i for i, level in enumerate(levels)}
     loose = {_loose(level): i for level, i in reversed(exact.items())}
     found = np.array([exact.get(t, loose.get(_loose(t), -1)) for t in texts])
-    was_words = levels and not any(_loose(level).isdigit() for level in levels)
+    was_words = any(levels) and not any(_loose(level).isdigit() for level in levels)
     if (
         was_words
         and kind_of(column) == "number"
@@ -145,6 +154,9 @@ def _as_table(context: Any) -> pd.DataFrame:
         context = context.to_pandas()
     if isinstance(context, pd.DataFrame):
         return context
+    if getattr(context, "ndim", 0) > 1:  # images, say, become rows of pixels
+        array = as_array(context, "context")
+        context = array.reshape(len(array), int(np.prod(array.shape[1:])))
     try:
         return pd.DataFrame(context, copy=False)
     except (ValueError, TypeError) as error:
@@ -166,14 +178,17 @@ def holds_codes(column: pd.Series) -> bool:
     """Whether the column is a few whole numbers stored as text."""
     if kind_of(column) != "text":
         return False
-    values = as_text(column).unique().drop_null()
-    return 0 < len(values) <= MAX_LEVELS and bool(matches(values, r"^\d+$").all())
+    for cells in (column.iloc[:1000], column):  # the first rows usually settle it
+        values = as_text(cells).unique().drop_null()
+        if len(values) > MAX_LEVELS or not matches(values, r"^\d+$").all():
+            return False
+    return len(values) > 0
 
 
 # %% ../../nbs/internals/22_features.ipynb #cb6b471b
 @dataclass(frozen=True)
 class Encoder:
-    """Maps contexts to finite float32 rows: numbers, then missing flags, then categories."""
+    """Maps contexts to finite float32 rows: numbers, missing flags, categories."""
 
     kinds: dict[str, str]  # input column -> "number", "date" or "category"
     by_name: bool  # fitted on named columns, not on an array
@@ -238,7 +253,8 @@ class Encoder:
     def from_state(cls, state: dict[str, Any]) -> Self:
         """The encoder that gave this `state()`."""
         try:
-            encoder = cls(**state | {"kinds": dict(state["kinds"])})
+            fields: dict[str, Any] = state | {"kinds": dict(state["kinds"])}
+            encoder = cls(**fields)
             width = (
                 len(encoder.centre)
                 + len(encoder.flagged)
@@ -253,14 +269,15 @@ class Encoder:
 
 # %% ../../nbs/internals/22_features.ipynb #aeaaedb2
 def _typed_table(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with names as text, and each column as numbers, dates or categories."""
+    """The table with names as text, and columns as numbers, dates or categories."""
     table = table.set_axis([str(name) for name in table.columns], axis=1)
     find_columns(table.columns, table.columns)  # refuses a repeated name
-    for name in [c for c in table if kind_of(table[c]) in ("text", "mixed")]:
+    for name in [c for c, dtype in table.dtypes.items() if dtype.kind not in "biufMm"]:
         column = table[name]
-        table[name] = (
-            column.astype("category") if holds_codes(column) else typed(column)
-        )
+        if holds_codes(column) or column.isna().all():
+            table[name] = column.astype("category")
+        else:
+            table[name] = typed(column)
     return table
 
 

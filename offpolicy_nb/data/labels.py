@@ -36,7 +36,7 @@ def natural_labels(texts: list[str]) -> list[Any]:
 
 # %% ../../nbs/internals/25_labels.ipynb #932eaf20
 def _spelling(label: object) -> str:
-    name = plain_name(label)
+    name = re.sub(r"(?<=[^\W\d])\.$", "", plain_name(label).removeprefix("'"))
     return re.sub(r"\.?0*$", "", name) if re.fullmatch(r"-?\d+\.\d+", name) else name
 
 
@@ -51,9 +51,10 @@ def match_labels(labels: Sequence[object], actions: Sequence[Any]) -> list[Any]:
 
 # %% ../../nbs/internals/25_labels.ipynb #093b7c48
 def _check_spellings(column: pd.Series, codes: Ints, labels: list[Any]) -> None:
-    first: dict[str, Any] = {}
-    for code, label in enumerate(labels):
-        other = first.setdefault(_spelling(label), label)
+    usual: dict[str, Any] = {}
+    for code in np.argsort(-np.bincount(codes), kind="stable"):
+        label = labels[code]
+        other = usual.setdefault(_spelling(label), label)
         if str(other).strip() != str(label).strip():
             reason = (
                 f"it looks like another spelling of {other!r}. Correct it, or list the "
@@ -73,7 +74,9 @@ def _check_markers(column: pd.Series, codes: Ints, labels: list[Any]) -> None:
         total = re.match(r"(grand |sub)?totals?\b|sum$", name) and counts[code] == 1
         if missing or total:
             what = "a missing action" if missing else "a row of totals"
-            reason = f"it looks like {what}. If it is an action, list it in actions (--actions)."
+            reason = (
+                f"it looks like {what}. If it is not, list all actions (--actions)."
+            )
             raise refuse_cell(column, codes == code, reason)
 
 
@@ -86,9 +89,10 @@ def _check_count(name: object, labels: list[Any], rows: int) -> None:
     )
     if count > MAX_ACTIONS or count > max(50, rows / 2) or continuous:
         raise LogError(
-            f"Column {name!r} has {count:,} different values in {rows:,} rows, too many "
-            f"for actions: each needs several rows, and the limit is {MAX_ACTIONS:,}. Group "
-            "a continuous action into bins, or list the labels in actions (--actions)."
+            f"Column {name!r} has {count:,} different values in {rows:,} rows, too "
+            f"many for actions: each needs several rows, and {MAX_ACTIONS:,} is the "
+            "limit. Group a continuous action into bins, or list all actions "
+            "(--actions)."
         )
 
 

@@ -10,15 +10,19 @@ from collections import defaultdict
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
+from unicodedata import normalize
 
 from ..core.errors import LogError
 from ..core.labels import listing
 
-
 # %% ../../nbs/internals/20_names.ipynb #e747c0b2
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+
+
 def plain_name(name: object) -> str:
-    """A name without its letter case and stray spaces, for loose comparison."""
-    return " ".join(str(name).split()).casefold()
+    """A name for loose comparison: one case, one Unicode form, no stray spaces."""
+    text = normalize("NFKC", str(name)).translate(_INVISIBLE)
+    return " ".join(text.split()).casefold()
 
 
 def _key(name: object) -> str:

@@ -1,0 +1,183 @@
+"""The command, run as a user runs it."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import offpolicy_nb as op
+from offpolicy_nb.cli.main import main
+
+ROLES = ["--action", "arm", "--reward", "visit"]
+KNOWN = [*ROLES, "--propensity", "prob"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A log in which the old should be called, and the policy learned from it."""
+    folder, rng, n = tmp_path_factory.mktemp("cli"), np.random.default_rng(0), 1200
+    age, arm = rng.integers(20, 80, n), rng.choice(["Call", "None"], n, p=[0.25, 0.75])
+    best = np.where(age > 50, "Call", "None")
+    columns = {
+        "age": age,
+        "shop": rng.choice(["007", "12"], n),
+        "arm": arm,
+        "prob": np.where(arm == "Call", 0.25, 0.75),
+        "visit": rng.binomial(1, np.where(arm == best, 0.9, 0.1)),
+        "rule": best,
+        "call": 0,
+    }
+    pd.DataFrame(columns).to_csv(folder / "log.csv", index=False)
+    learn = ["learn", str(folder / "log.csv"), *KNOWN, "--features", "age,shop"]
+    with pytest.raises(SystemExit) as stop:
+        main([*learn, "--out", str(folder / "policy")])
+    assert stop.value.code == 0
+    return folder
+
+
+@pytest.fixture
+def run(folder, capsys, monkeypatch):
+    monkeypatch.chdir(folder)
+
+    def run(*args):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(arg) for arg in args])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=out, err=err)
+
+    return run
+
+
+def read(folder, features=()):
+    roles = {"action": "arm", "reward": "visit", "propensity": "prob"}
+    return op.read_log(folder / "log.csv", **roles, features=features)
+
+
+def as_written(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def test_help_imports_no_numerical_library():
+    code = (
+        "import sys; from offpolicy_nb.cli.main import main\n"
+        "try: main(['learn', '--help'])\n"
+        "finally: assert not {'numpy', 'pandas', 'torch', 'duckdb'} & set(sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0 and "--propensity" in done.stdout
+
+
+def test_learn_prints_json_alone_and_the_saved_policy_scores_the_same(run):
+    learn = ["learn", "log.csv", *KNOWN, "--features", "age,shop", "--json"]
+    fit = json.loads(run(*learn, "--out", "again").out)["evaluation"]
+    assert fit["lift_interval"][0] > 0
+    ips = ["--estimators", "ips", "--json"]
+    again = json.loads(
+        run("evaluate", "log.csv", *KNOWN, "--policy", "again", *ips).out
+    )
+    assert again["estimates"]["ips"] == pytest.approx(fit["estimates"]["ips"])
+
+
+@pytest.mark.parametrize(
+    ("word", "policy"),
+    [
+        ("None", "None"),
+        ("label:call", "Call"),
+        ("uniform", {"Call": 0.5, "None": 0.5}),
+        ("rule", lambda log: np.where(log.context["age"] > 50, "Call", "None")),
+    ],
+)
+def test_evaluate_agrees_with_python(run, folder, word, policy):
+    policy = policy(read(folder, ["age"])) if callable(policy) else policy
+    options = ["--features", "", "--level", 0.9, "--baseline", "label:Call", "--json"]
+    done = run("evaluate", "log.csv", *KNOWN, "--policy", word, *options)
+    expected = op.evaluate(read(folder), policy, level=0.9, baseline="Call")
+    assert json.loads(done.out) == expected.to_dict()
+
+
+@pytest.mark.parametrize(
+    "text", ["Call=1/4, None=0.75", '{"Call": 0.25, "None": 0.75}']
+)
+def test_a_propensity_mapping_equals_the_column(run, folder, text):
+    options = ["--features", "", "--policy", "None", "--interval", "none", "--json"]
+    done = run("evaluate", "log.csv", *ROLES, "--propensity", text, *options)
+    log = read(folder)
+    ips = np.mean((log.action == "None") * log.reward / 0.75)
+    assert json.loads(done.out)["estimates"]["ips"] == pytest.approx(ips)
+
+
+def test_apply_keeps_the_cells_and_defuses_formulas(run, tmp_path):
+    new, out = tmp_path / "new.csv", tmp_path / "out.csv"
+    new.write_text('=note;Shop;AGE;action\n=1+1;007;75,5;-3\n"a,b";99;21;@x\n')
+    assert run("apply", "policy", new, "--out", out, "--decimal", ",").code == 0
+    assert as_written(out).to_dict("list") == {
+        "'=note": ["'=1+1", "a,b"],
+        "Shop": ["007", "99"],
+        "AGE": ["75,5", "21"],
+        "action": ["-3", "'@x"],
+        "policy_action": ["Call", "None"],
+        "policy_probability": ["1,0", "1,0"],
+    }
+    assert run("apply", "policy", new, "--decimal", ",").out == out.read_text()
+
+
+def test_apply_draws_by_seed_and_writes_a_usable_log(run, folder, tmp_path):
+    curious = replace(op.load_policy(folder / "policy"), floor=0.2)
+    curious.save(tmp_path / "curious")
+    apply = ["apply", tmp_path / "curious", "log.csv"]
+    assert run(*apply).out == run(*apply).out != run(*apply, "--seed", 1).out
+    run(*apply, "--out", tmp_path / "next.csv.gz")
+    roles = {"action": "action", "reward": "visit", "propensity": "probability"}
+    log = op.read_log(tmp_path / "next.csv.gz", **roles, features=["age", "shop"])
+    explored = log.action != curious.predict(log.context)
+    assert np.allclose(log.propensity, np.where(explored, 0.2, 0.8))
+    assert abs(explored.mean() - 0.2) < 4 * np.sqrt(0.2 * 0.8 / len(log))
+
+
+def test_a_failed_apply_leaves_the_old_output(run, tmp_path):
+    (tmp_path / "new.csv").write_text("age,town\n30,Oslo\n")
+    (tmp_path / "out.csv").write_text("old")
+    done = run("apply", "policy", tmp_path / "new.csv", "--out", tmp_path / "out.csv")
+    assert done.code == 1 and "'shop'" in done.err
+    assert (tmp_path / "out.csv").read_text() == "old"
+
+
+EVALUATE = ["evaluate", "log.csv", *ROLES, "--features", ""]
+LEARN = ["learn", "log.csv", *KNOWN, "--features", "age"]
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["learn", "absent.csv", *ROLES], "absent.csv"),
+        (["learn", "log.csv", *KNOWN], "'age', 'shop'"),
+        ([*LEARN, "--out", "absent/policy"], "Cannot write"),
+        ([*LEARN, "--out", "./log.csv"], "is an input"),
+        ([*LEARN, "--out", "."], "Cannot write"),
+        ([*LEARN, "--level", "95"], "level"),
+        ([*LEARN, "--reward-range", "0,high"], "'high'"),
+        ([*EVALUATE, "--policy", "Post"], "'Call', 'None'"),
+        ([*EVALUATE, "--policy", "Call"], "both a column and an action"),
+        ([*EVALUATE, "--policy", "age"], "'age', row 0"),
+        ([*EVALUATE, "--policy", "log.csv"], "log.csv"),
+        ([*EVALUATE, "--policy", "None", "--propensity", "1/0"], "--propensity"),
+        ([*EVALUATE, "--policy", "None", "--propensity", "Call=.2,None"], "A=0.2"),
+        ([*EVALUATE, "--policy", "None", "--propensity", "prb"], "'prob'"),
+        ([*EVALUATE, "--policy", "None", "--reward-model", "oak"], "reward_model"),
+        (["apply", "absent", "log.csv"], "absent"),
+        (["apply", "policy", "log.csv", "--out", "policy"], "is an input"),
+        (["apply", "policy", "log.csv", "--out", "a.xlsx"], "CSV"),
+        (["demo", "--out", "figure.doc"], ".png"),
+    ],
+)
+def test_a_mistake_is_one_message(run, args, message):
+    done = run(*args)
+    assert (done.code, done.out) == (1, "")
+    assert done.err.startswith("Error: ") and done.err.count("\n") == 1
+    assert message in done.err

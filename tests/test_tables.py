@@ -1,0 +1,229 @@
+"""Files as people save them give the clean file's log, or a message with the cause."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from offpolicy_nb import LogError, read_log
+
+CLEAN = """arm,visit,prob,income,city,joined
+Email,1,0.5,1200.5,Zürich,2024-01-31
+None,0,0.25,,NA,2024-02-01
+Email,0,0.5,-30,Oslo,2024-02-13
+None,1,0.75,45.25,Oslo,2024-03-02
+"""
+ROLES = {"action": "arm", "reward": "visit", "propensity": "prob"}
+FEATURES = ["income", "city", "joined"]
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="log.csv", **options):
+        data = content.encode() if isinstance(content, str) else content
+        (tmp_path / name).write_bytes(data)
+        return read_log(tmp_path / name, **ROLES | {"features": FEATURES} | options)
+
+    return read
+
+
+def assert_clean(log):
+    assert log.action.tolist() == ["Email", "None", "Email", "None"]
+    assert log.reward.tolist() == [1, 0, 0, 1]
+    assert log.propensity.tolist() == [0.5, 0.25, 0.5, 0.75]
+    assert list(log.context) == FEATURES
+    assert log.context["income"].fillna(7).tolist() == [1200.5, 7, -30, 45.25]
+    assert log.context["city"].tolist() == ["Zürich", "NA", "Oslo", "Oslo"]
+    assert log.context["joined"].dt.day_of_year.tolist() == [31, 32, 44, 62]
+
+
+def day_first(text):
+    return pd.Series([text]).str.replace(r"(2024)-(..)-(..)", r"\3/\2/\1", regex=True)[
+        0
+    ]
+
+
+SAME = {
+    "clean": (CLEAN, {}),
+    "tabs": (CLEAN.replace(",", "\t"), {}),
+    "pipes": (CLEAN.replace(",", "|"), {}),
+    "tildes": (CLEAN.replace(",", "~"), {"separator": "~"}),
+    "windows": ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
+    "spaces": (CLEAN.replace(",", " , "), {}),
+    "names": (CLEAN.replace("arm,visit", " ARM,Visit "), {}),
+    "title": ("Mailing, by arm\n\n" + CLEAN, {}),
+    "padded title": ("Mailing,,,,,\n,,,,,\n" + CLEAN, {}),
+    "two-line title": ('"Spring\nmailing"\n' + CLEAN, {}),
+    "blank rows": (CLEAN.replace("01\n", "01\n\n,,,,,\n  \n,,\n") + "\n", {}),
+    "NA": (CLEAN.replace(",,", ",NA,"), {}),
+    "true": (CLEAN.replace(",1,", ",TRUE,").replace(",0,", ",false,"), {}),
+    "label spaces": (CLEAN.replace("Email,0", "Email ,0"), {}),
+    "listed": (CLEAN.replace("Email,0", "email,0"), {"actions": ["Email", "None"]}),
+    "decimal commas": (EUROPEAN, {"decimal": ","}),
+    "thousands": (CLEAN.replace("1200.5", '"1,200.5"'), {"decimal": "."}),
+    "day first": (day_first(CLEAN), {"date_format": "%d/%m/%Y"}),
+    "latin-1": (CLEAN.encode("latin-1"), {"encoding": "latin-1"}),
+    "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    "gzip": (gzip.compress(CLEAN.encode()), {"name": "log.csv.gz"}),
+    "odd file name": (CLEAN, {"name": "Ann's [final] log.txt"}),
+    "last comma": (CLEAN.replace("\n", ",\n"), {"features": None, "exclude": []}),
+}
+
+
+@pytest.mark.parametrize("case", SAME)
+def test_same_log_as_the_clean_file(read, case):
+    content, options = SAME[case]
+    assert_clean(read(content, **options))
+
+
+REFUSED = {
+    "stray cell": (CLEAN.replace("-30", "3O"), {}, "'income', row 2.*--categorical"),
+    "money": (CLEAN.replace("-30", "$30"), {}, "'income', row 2"),
+    "decimal commas": (EUROPEAN.replace("1.2", "12"), {}, "--decimal"),
+    "wrong decimal": (CLEAN, {"decimal": ","}, "row 0"),
+    "day first": (day_first(CLEAN), {}, "'joined', row 0.*--date-format"),
+    "no such date": (CLEAN.replace("02-13", "02-30"), {}, "'joined', row 2"),
+    "spelling": (CLEAN.replace("Email,0", "email ,0"), {}, "row 2.*spelling"),
+    "no action": (CLEAN.replace("Email,0", ",0"), {}, "'arm', row 2"),
+    "NA action": (CLEAN.replace("Email,0", "NA,0"), {}, "missing action"),
+    "unlisted": (CLEAN, {"actions": ["Email", "SMS"]}, "'arm', row 1"),
+    "totals": (CLEAN + "Total,2,0.5,,,\n", {}, "totals"),
+    "no reward": (CLEAN.replace("Email,0", "Email,"), {}, "'visit'.*row 2"),
+    "propensity": (CLEAN.replace("0.75", "1.75"), {}, "'prob'.*row 3"),
+    "long row": (CLEAN.replace("45.25", "45,25"), {}, "line 5 has more"),
+    "cut short": (CLEAN[:-20], {}, "line 5 has fewer"),
+    "open quote": (CLEAN.replace("2024-02-01", '"2024'), {}, "quote"),
+    "twice": (CLEAN.replace("city", "visit"), {}, "Several columns"),
+    "separator": (CLEAN.replace(",", "~"), {}, "--separator"),
+    "latin-1": (CLEAN.encode("latin-1"), {}, "--encoding"),
+    "late latin-1": (
+        CLEAN.replace("ü", "u").encode()
+        + b"None,1,0.5,1,Oslo,2024-01-01\n" * 5000
+        + b"None,1,0.5,1,K\xf6ln,2024-01-01\n",
+        {},
+        "--encoding",
+    ),
+    "empty": ("", {}, "empty"),
+    "header only": (CLEAN.partition("\n")[0], {}, "no rows"),
+    "workbook": ("PK", {"name": "log.xlsx"}, "xlsx"),
+    "damaged parquet": (CLEAN, {"name": "log.parquet"}, "log.parquet"),
+    "damaged json": ('{"arm": 1}\n{', {"name": "log.jsonl"}, "log.jsonl"),
+    "damaged gzip": (
+        gzip.compress(CLEAN.encode())[:-30],
+        {"name": "a.csv.gz"},
+        "a.csv",
+    ),
+    "typo": (CLEAN, {"reward": "vist"}, "Did you mean 'visit'"),
+    "no features": (CLEAN, {"features": None}, "'income', 'city', 'joined'"),
+    "both": (CLEAN, {"exclude": ["city"]}, "not both"),
+    "exclude typo": (CLEAN, {"features": None, "exclude": ["cty"]}, "'cty'"),
+    "leak": (CLEAN, {"features": ["VISIT"]}, "is the reward"),
+    "two parts": (CLEAN, {"propensity": "visit"}, "two parts"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_refusal_names_the_cause(read, case):
+    content, options, message = REFUSED[case]
+    with pytest.raises(LogError, match=message):
+        read(content, **options)
+
+
+def test_a_long_gzip_file_that_was_cut_off_is_refused(read):
+    values = np.random.default_rng(0).random(100_000)
+    text = "arm,visit\n" + "".join(f"{int(v < 0.5)},{v}\n" for v in values)
+    data = gzip.compress(text.encode(), 1)
+    with pytest.raises(LogError, match="Cannot read"):
+        read(data[:-2000], "log.csv.gz", propensity=None, features=[])
+
+
+def test_every_source_gives_the_same_log(tmp_path):
+    (tmp_path / "log.csv").write_text(CLEAN, "utf-8")
+    frame = pd.read_csv(tmp_path / "log.csv", keep_default_na=False, na_values="")
+    frame.to_parquet(tmp_path / "log.parquet")
+    frame.to_json(tmp_path / "log.jsonl.gz", orient="records", lines=True)
+    frame[:2].to_csv(tmp_path / "part1.csv", index=False)
+    frame.iloc[2:, ::-1].to_csv(tmp_path / "part2.csv", sep=";", index=False)
+    files = [tmp_path / name for name in ("log.parquet", "log.jsonl.gz", "part*.csv")]
+    for source in [frame.set_axis([3, 3, 1, 0]), pa.table(frame), *files]:
+        assert_clean(read_log(source, **ROLES, exclude=[]))
+    frame[2:].drop(columns="city").to_csv(tmp_path / "part2.csv", index=False)
+    with pytest.raises(LogError, match=r"part2\.csv.*'city'"):
+        read_log(files[-1], **ROLES, exclude=[])
+
+
+@pytest.mark.parametrize(("name", "message"), [("", "folder"), ("*.csv", "no file")])
+def test_a_path_without_a_table_is_refused(tmp_path, name, message):
+    with pytest.raises(LogError, match=message):
+        read_log(tmp_path / name, **ROLES)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[0, 10], [0.1, 0.25], ["007", "7"], ["1.10", "1.2"], [False, True], ["EU", "NA"]],
+)
+def test_labels_stay_the_users_own(read, labels):
+    text = "arm,visit\n" + "".join(f"{label},1\n" for label in labels * 5)
+    log = read(text, propensity={str(label): 0.5 for label in labels}, features=None)
+    assert log.actions == labels and type(log.actions[0]) is type(labels[0])
+    assert log.context is None
+
+
+@pytest.fixture
+def customers():
+    rng, n = np.random.default_rng(0), 1000
+    return pd.DataFrame(
+        {
+            "arm": rng.choice(["a", "b"], n),
+            "visit": rng.integers(2, size=n),
+            "row": np.arange(n),
+            "customerID": rng.choice(10**9, n, replace=False),
+            "household_id": rng.integers(300, size=n),
+            "email": [f"p{i}@example.org" for i in range(n)],
+            "cents": rng.choice(10**9, n, replace=False),
+        }
+    )
+
+
+@pytest.mark.parametrize("name", ["row", "customerID", "household_id", "email"])
+def test_an_identifier_is_no_feature(customers, name):
+    table = customers[["arm", "visit", "cents", name]]
+    with pytest.raises(LogError, match=f"'{name}' looks like an identifier"):
+        read_log(table, action="arm", reward="visit", exclude=[])
+    log = read_log(table, action="arm", reward="visit", exclude=[], unit=name)
+    assert list(log.context) == ["cents"]
+
+
+def test_a_measurement_is_no_action(customers):
+    with pytest.raises(LogError, match="too many"):
+        read_log(customers, action="cents", reward="visit", features=[])
+
+
+def test_codes_weights_times_and_whole_rows(read):
+    text = "arm,visit,pa,pb,shop,n,day\n"
+    text += "a,1,.2,.8,3,10,2024-01-02\nb,0,.6,.4,4,1,2024-01-01"
+    roles = {"propensity": ["pa", "pb"], "weight": "n", "time": "day"}
+    log = read(text, **roles, features=None, exclude=[], categorical="shop")
+    assert log.logger.tolist() == [[0.2, 0.8], [0.6, 0.4]]
+    assert log.weight.tolist() == [10, 1] and log.time[0] > log.time[1]
+    assert log.context.to_dict("list") == {"shop": ["3", "4"]}
+
+
+def test_hillstrom(data_dir):
+    path = data_dir / "hillstrom/hillstrom.csv.gz"
+    roles = {"action": "segment", "reward": "visit", "propensity": 1 / 3}
+    log = read_log(path, **roles, exclude=["conversion", "spend"])
+    assert log.context.shape == (64_000, 8)
+    visits = log.reward[log.action == "Mens E-Mail"].mean()
+    assert visits == pytest.approx(0.182757, abs=1e-6)
+
+
+def test_open_bandit(data_dir):
+    roles = {"action": "item_id", "reward": "click", "propensity": "propensity_score"}
+    log = read_log(data_dir / "obd/bts/all/all.csv.gz", **roles, exclude=["column0"])
+    assert log.actions == list(range(80))
+    ips = np.mean(log.reward / log.propensity) / 80
+    assert ips == pytest.approx(0.002360, abs=1e-6)
