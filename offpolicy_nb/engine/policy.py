@@ -89,6 +89,15 @@ class FittedPolicy:
             seen = self.training_rows.by_content(x, ours[log.action_index])
         return None if seen is None else np.flatnonzero(~seen)
 
+    def to_dict(self) -> dict[str, Any]:
+        """A description for reports. Only `save` keeps the policy itself."""
+        return {
+            "name": self.name,
+            "actions": self.actions,
+            "features": self.encoder.columns,
+            "floor": self.floor,
+        }
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file that `load_policy` reads; all of it, or nothing."""
         from offpolicy_nb.engine.policy_file import save_policy  # it imports this class

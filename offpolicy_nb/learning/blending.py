@@ -51,11 +51,7 @@ def blend_rewards(members: Sequence[CrossFit], task: Task) -> CrossFit:
 
 
 # %% ../../nbs/internals/53_blending.ipynb #b36f0b12
-def blend_differences(members: Sequence[CrossFit], task: Task) -> CrossFit:
-    """The blend that best predicts how actions differ. Weight the task by 1/mu.
-
-    The first member always keeps a trace of weight, to break ties.
-    """
+def _difference_weights(members: Sequence[CrossFit], task: Task) -> Floats:
     levels = [member.held_out.mean(axis=1) for member in members]
     centred = [
         task.logged(member.held_out) - level
@@ -63,7 +59,24 @@ def blend_differences(members: Sequence[CrossFit], task: Task) -> CrossFit:
     ]
     weights = _regress(task, centred, [np.ones(len(task.x)), *levels])[: len(members)]
     weights[0] = max(weights[0], 1e-6)
-    return _weighted_sum(members, weights)
+    return weights
+
+
+# %% ../../nbs/internals/53_blending.ipynb #751826b5
+def blend_differences(members: Sequence[CrossFit], task: Task) -> CrossFit:
+    """The blend that best predicts how actions differ. Weight the task by 1/mu.
+
+    The first member always keeps a trace of weight, to break ties.
+    """
+    blend = _weighted_sum(members, _difference_weights(members, task))
+    for fold in task.folds:
+        rows = task.fold == fold
+        weights = _difference_weights(
+            members, replace(task, weight=task.weight * ~rows)
+        )
+        tables = np.stack([member.held_out[rows] for member in members], axis=-1)
+        blend.held_out[rows] = tables @ weights
+    return blend
 
 
 # %% ../../nbs/internals/53_blending.ipynb #33997c98

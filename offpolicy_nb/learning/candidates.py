@@ -31,13 +31,18 @@ from offpolicy_nb.learning.task import (
     learn_linear,
     learn_means,
 )
+from offpolicy_nb.learning.trees import (
+    MIN_BOOSTED_ROWS,
+    learn_boosted,
+    learn_forest,
+    learn_logger,
+)
 
 from ..core.arrays import Floats
 from ..core.log import Log
 from ..engine.scorers import Constant, Constrained, restrict
 from ..evaluation.propensity_models import estimate_propensities
 from .networks import learn_coupled, learn_network
-from .trees import learn_boosted, learn_forest, learn_logger
 
 
 # %% ../../nbs/internals/54_candidates.ipynb #26fc663b
@@ -83,6 +88,8 @@ def fit_q_models(log: Log, task: Task, inverse: Floats) -> QModels:
     plain = replace(task, target=task.target - shared.held_out[:, 0])
     weighted = replace(plain, weight=task.weight * inverse)
     jobs = {name: (learner, plain) for name, learner in Q_LEARNERS.items()}
+    if np.bincount(task.action).max() < 2 * MIN_BOOSTED_ROWS:
+        del jobs["boosted"]
     if _varies_within_actions(log):
         jobs |= {f"weighted {name}": (Q_LEARNERS[name], weighted) for name in WEIGHTED}
     fits = {name: cross_fit(f(job), job) for name, (f, job) in jobs.items()}

@@ -60,7 +60,7 @@ class Referee:
 
 
 # %% ../../nbs/internals/65_choosing.ipynb #d99ff1b3
-RIVAL_ERRORS, PERSONAL_ERRORS = 1.5, 1.0
+RIVAL_ERRORS, PERSONAL_ERRORS = 2.0, 1.0
 
 
 def best_of(referee: Referee, decisions: Mapping[str, Ints]) -> str:
