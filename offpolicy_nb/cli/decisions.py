@@ -19,6 +19,7 @@ from ..data.cells import PLAIN, Notation, as_dates, as_numbers
 from ..data.features import Encoder
 from ..data.names import find_columns, has_column
 from ..engine.policy import FittedPolicy
+from .inputs import UNNAMED_FEATURES
 
 
 # %% ../../nbs/internals/85_decisions.ipynb #0a821b26
@@ -32,10 +33,7 @@ def _context(
     if len(names) != len(encoder.columns) or (
         names and features is None and not encoder.by_name
     ):
-        raise LogError(
-            f"The policy takes {len(encoder.columns)} features. "
-            "List their columns, in the order of its training data, with --features."
-        )
+        raise LogError(UNNAMED_FEATURES.format(len(encoder.columns)))
     found = find_columns(names, rows.columns, "feature")
     if encoder.by_name and all(has_column(name, found) for name in encoder.columns):
         found = find_columns(encoder.columns, found)

@@ -4,6 +4,7 @@
 
 # %% auto #0
 __all__ = [
+    "UNNAMED_FEATURES",
     "items",
     "log_of",
     "named_policy",
@@ -25,6 +26,7 @@ from typing import Any
 from ..core.errors import LogError
 from ..core.labels import listing
 from ..core.log import Log
+from ..data.features import Encoder
 from ..data.labels import as_labels, match_labels, natural_labels
 from ..data.names import has_column, plain_name
 from ..data.reader import read_log
@@ -84,6 +86,12 @@ def parse_propensity(text: str | None, columns: Sequence[Any]) -> Any:
 
 
 # %% ../../nbs/internals/81_inputs.ipynb #e12b1663
+UNNAMED_FEATURES = (
+    "The policy takes {} features. List their columns, in the order of its training "
+    "data, with --features."
+)
+
+
 def table_of(options: LogOptions) -> Table:
     """The table that the options point to."""
     file, expect = options.file, [options.action, options.reward]
@@ -93,6 +101,23 @@ def table_of(options: LogOptions) -> Table:
 
 
 # %% ../../nbs/internals/81_inputs.ipynb #7021f9fc
+def _add_features(given: dict[str, Any], encoder: Encoder) -> None:
+    """Extend `read_log`'s arguments with a saved policy's features and their types."""
+    named = given["features"] or []
+    if given["exclude"] is not None:
+        return
+    if encoder.by_name:
+        given["features"] = named + [
+            c for c in encoder.columns if not has_column(c, named)
+        ]
+        given["categorical"] = [*(given["categorical"] or []), *encoder.levels]
+    elif encoder.columns and len(named) != len(encoder.columns):
+        raise LogError(UNNAMED_FEATURES.format(len(encoder.columns)))
+    else:
+        given["features"] = named
+
+
+# %% ../../nbs/internals/81_inputs.ipynb #58671a93
 def log_of(options: LogOptions, table: Table, policies: Sequence[Any] = ()) -> Log:
     """The log that the options describe, with the features that `policies` need."""
     given = asdict(options)
@@ -106,13 +131,8 @@ def log_of(options: LogOptions, table: Table, policies: Sequence[Any] = ()) -> L
         ends = items(options.reward_range) or []
         given["reward_range"] = tuple(number(end, "--reward-range") for end in ends)
     given["propensity"] = parse_propensity(options.propensity, table.columns)
-    for encoder in (policy.encoder for policy in policies):
-        if options.exclude is None and (encoder.by_name or not encoder.columns):
-            named = given["features"] or []
-            given["features"] = named + [
-                c for c in encoder.columns if not has_column(c, named)
-            ]
-            given["categorical"] = [*(given["categorical"] or []), *encoder.levels]
+    for policy in policies:
+        _add_features(given, policy.encoder)
     return read_log(table, **given)
 
 

@@ -112,7 +112,12 @@ def distinct(column: pd.Series) -> tuple[Ints, list[Any]]:
 # %% ../../nbs/internals/21_cells.ipynb #b6bc945c
 def as_text(column: pd.Series) -> pa.Array:
     """The cells as Arrow strings without surrounding spaces; missing cells are null."""
-    text = pa.array(column.astype("string[pyarrow]"))
+    try:
+        text = pa.array(column.astype("string[pyarrow]"))
+    except UnicodeError:
+        raise LogError(
+            f"Column {column.name!r} holds bytes that are not text."
+        ) from None
     if isinstance(text, pa.ChunkedArray):
         text = text.combine_chunks()
     return pc.utf8_trim_whitespace(text)
@@ -215,7 +220,8 @@ def as_dates(column: pd.Series, notation: Notation = PLAIN) -> pd.Series:
     bad = given & dates.isna().to_numpy()
     if bad.any():
         advice = (
-            "Correct the cell, or give date_format (--date-format), such as '%d/%m/%Y'."
+            "Correct the cell, or give date_format (--date-format), like '%d/%m/%Y'. "
+            "If these are not dates, list the column in categorical (--categorical)."
         )
         raise refuse_cell(
             column, bad, f"a date in the form {layout} is needed. {advice}"
@@ -263,6 +269,8 @@ def typed(column: pd.Series, notation: Notation = PLAIN) -> pd.Series:
     """The column as numbers, dates or categories, unless it already has such a type."""
     if kind_of(column) not in ("text", "mixed"):
         return column
+    if kind_of(column) == "mixed":
+        distinct(column)  # refuses lists and other nested values
     kind = _looks_like(column)
     if kind == "date":
         return as_dates(column, notation)

@@ -41,20 +41,20 @@ MAX_CELLS = 2**31  # entries of an encoded matrix: 8 GiB
 LINEAR_RANGE = (
     5.0  # standard deviations within which a number is only shifted and scaled
 )
-SAMPLE_ROWS = 50_000  # enough to fix a centre and a scale
+SAMPLE_ROWS = 10_000  # enough to fix a centre and a scale to about 1%
 
 
 # %% ../../nbs/internals/22_features.ipynb #465d2594
 def _centre_and_gain(sample: Floats, whole: NDArray[Any]) -> tuple[float, float]:
     """Shift and multiplier that standardise a column, from a sample of its rows."""
-    x = sample[np.isfinite(sample)].astype(np.float64)
+    x = sample[np.isfinite(sample)].astype(np.float64).clip(-1e300, 1e300)
     low, high = np.quantile(x, [0.01, 0.99], method="nearest") if len(x) else (0.0, 0.0)
     span = high - low
     if span > 0:
         x = (x.clip(low - span, high + span) - low) / span
         centre, scale = low + span * x.mean(), span * x.std()
     else:
-        x = whole[np.isfinite(whole)].astype(np.float64)
+        x = whole[np.isfinite(whole)].astype(np.float64).clip(-1e300, 1e300)
         centre, scale = low, np.abs(x - low).max(initial=0)
     # A spread at the level of rounding error is no spread.
     varies = scale > max(1e-14 * abs(centre), 1e-300)
