@@ -12,6 +12,7 @@ __all__ = [
     "Table",
     "action_means",
     "bases",
+    "can_learn",
     "fit_auto",
     "fit_link",
     "fit_ridge",
@@ -43,6 +44,7 @@ class Sample:
     y: Floats
     v: Floats
     n_actions: int
+    unit: Ints | None = None  # rows with the same code may be dependent
 
     def groups(self) -> list[Ints]:
         """The rows of each action."""
@@ -60,7 +62,7 @@ def action_means(s: Sample) -> tuple[Floats, Floats]:
     between = total**2 @ (1 / count.clip(min=1e-12))
     noise = max(v @ y**2 - between, 0) / max(n - seen, 1)
     excess = between - (seen - 1) * noise
-    if n <= seen or excess <= 1e-12:
+    if n <= seen or excess <= 1e-12 * between or not np.ptp(y):
         return np.full(s.n_actions, centre), np.full(len(y), centre)
     count = count + noise * (n - count @ count / n) / excess + 1e-9
     return centre + total / count, centre + (total[s.a] - v * y) / (count[s.a] - v)
@@ -77,12 +79,13 @@ def bases(x: Floats, seed: int) -> list[Table]:
 
     centre = x.mean(axis=0)
     spread = float(x.var(axis=0).sum())
-    width = int(np.clip(len(x) // 2, 1, MAX_WIDTH))
+    # A long log gets fewer kernel features, which keeps its cost in check.
+    width = min(len(x) // 2, MAX_WIDTH, max(5_000_000 // len(x), 96))
     kernel = Nystroem(gamma=0.5 / spread, n_components=width, random_state=seed)
     kernel.fit(x)
     if x.shape[1] <= MAX_WIDTH:
         return [lambda z: (z - centre) / np.sqrt(spread), kernel.transform]
-    axes = PCA(width, random_state=seed).fit(x[: 20 * MAX_WIDTH])
+    axes = PCA(min(len(x) // 2, MAX_WIDTH), random_state=seed).fit(x[: 20 * MAX_WIDTH])
     return [lambda z: axes.transform(z) / np.sqrt(spread), kernel.transform]
 
 
@@ -92,17 +95,17 @@ def fit_ridge(s: Sample, basis: Table) -> tuple[Table, Floats]:
     phi = basis(s.x)
     centre = np.average(phi, axis=0, weights=s.v)
     phi = phi - centre
-    shared = grouped_ridge(phi, s.y, s.v, [np.arange(len(phi))])
+    shared = grouped_ridge(phi, s.y, s.v, [np.arange(len(phi))], s.unit)
     means, mean_part = action_means(replace(s, y=s.y - shared.left_out))
     so_far = shared.left_out + mean_part
     padded = np.c_[phi, np.ones(len(phi))]
-    own = grouped_ridge(padded, s.y - so_far, s.v, s.groups())
+    own = grouped_ridge(padded, s.y - so_far, s.v, s.groups(), s.unit)
     coef, offset = shared.coef + own.coef[:-1], means + own.coef[-1]
 
     def table(x: Floats) -> Floats:
         if not coef.any():
             return np.broadcast_to(offset, (len(x), s.n_actions))
-        return (basis(x) - centre) @ coef + offset
+        return np.asarray((basis(x) - centre) @ coef + offset)
 
     return table, so_far + own.left_out
 
@@ -112,7 +115,8 @@ def fit_link(score: Floats, s: Sample) -> Table:
     """An increasing map from held-out scores to targets, or else the identity."""
     from scipy.optimize import nnls
 
-    knots = np.linspace(*np.quantile(score, [0.002, 0.998]), 9)
+    low, high = np.quantile(score, [0.002, 0.998])
+    knots = np.linspace(low, high, 9)
     ramps = np.clip(score[:, None] - knots[:-1], 0, np.diff(knots))
     centre, root = np.average(ramps, axis=0, weights=s.v), np.sqrt(s.v)
     slopes, error = nnls((ramps - centre) * root[:, None], s.y * root)
@@ -146,11 +150,14 @@ def tree_inputs(x: Floats, a: Ints, n_actions: int) -> Floats:
 
 # %% ../../nbs/internals/42_reward_model.ipynb #6ea33d0b
 def fit_trees(s: Sample, seed: int) -> Table | None:
-    """Boosted trees, or None unless they help on a fifth of the rows kept aside."""
+    """Boosted trees, or None unless they help on a fifth of the units, kept aside."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     z, k = tree_inputs(s.x, s.a, s.n_actions), s.n_actions
-    aside = np.random.default_rng(seed).random(len(z)) < 0.2
+    unit = np.arange(len(z)) if s.unit is None else s.unit
+    aside = (np.random.default_rng(seed).random(unit.max() + 1) < 0.2)[unit]
+    if not aside.any() or np.count_nonzero(~aside) < MIN_TREE_ROWS / 2:
+        return None
     trees = HistGradientBoostingRegressor(
         learning_rate=0.2,
         max_leaf_nodes=16,
@@ -162,7 +169,7 @@ def fit_trees(s: Sample, seed: int) -> Table | None:
     )
     v = s.v[~aside] if np.ptp(s.v) else None  # weighted binning is slow
     trees.fit(z[~aside], s.y[~aside], sample_weight=v)
-    if not helps(s.y[aside], trees.predict(z[aside]), s.v[aside]):
+    if not helps(s.y[aside], trees.predict(z[aside]), s.v[aside], unit[aside]):
         return None
     columns = range(k if k <= MAX_TREE_ACTIONS else 1)
     return lambda x: np.column_stack(
@@ -174,11 +181,13 @@ def fit_trees(s: Sample, seed: int) -> Table | None:
 MIN_FEATURE_ROWS = 20
 
 
+def can_learn(s: Sample) -> bool:
+    """Whether there are enough rows, and both the features and the targets vary."""
+    return len(s.y) >= MIN_FEATURE_ROWS and bool(np.ptp(s.y) and np.ptp(s.x, 0).any())
+
+
 def fit_stages(s: Sample, seed: int) -> Table:
-    """The sum of the stages that the sample can support."""
-    if len(s.y) < MIN_FEATURE_ROWS or not s.y.any() or not np.ptp(s.x, axis=0).any():
-        means, _ = action_means(s)
-        return lambda x: np.broadcast_to(means, (len(x), s.n_actions))
+    """The smooth model, plus trees if there are enough rows and they help."""
     smooth, held_out = fit_smooth(s, seed)
     if len(s.y) < MIN_TREE_ROWS:
         return smooth
@@ -186,11 +195,15 @@ def fit_stages(s: Sample, seed: int) -> Table:
     return smooth if trees is None else lambda x: smooth(x) + trees(x)
 
 
+# %% ../../nbs/internals/42_reward_model.ipynb #aaf5970e
 def fit_auto(s: Sample, seed: int = 0) -> Table:
     """Fit the automatic reward model. Predictions stay within the rewards seen."""
     low, high = s.y.min(), s.y.max()
-    centre = np.average(s.y, weights=s.v)
-    scale = s.y.std() if high > low else 1.0
+    if not can_learn(s):
+        means = action_means(s)[0].clip(low, high)
+        return lambda x: np.broadcast_to(means, (len(x), s.n_actions))
+    centre, scale = np.average(s.y, weights=s.v), s.y.std()
     y = np.round((s.y - centre) / scale, 6)
-    table = fit_stages(replace(s, x=s.x.astype(float), y=y, v=s.v / s.v.mean()), seed)
+    s = replace(s, x=s.x.astype(float), y=y, v=s.v / s.v.mean())
+    table = fit_stages(s, seed)
     return lambda x: np.clip(centre + scale * table(x.astype(float)), low, high)

@@ -59,9 +59,9 @@ class Terms(Generic[Vector]):
         """Average over the last axis, counting each row `weight` times."""
 
         def mean(y: Vector) -> Vector:
-            return (
-                y.mean(-1) if weight is None else (y * weight).sum(-1) / weight.sum(-1)
-            )
+            count = y.shape[-1] if weight is None else weight.sum(-1)
+            average: Vector = (y if weight is None else y * weight).sum(-1) / count
+            return average
 
         value = mean(self.term)
         if self.scale is not None:

@@ -49,10 +49,8 @@ def _predict(model: Any, s: Sample, x: Floats, seed: int) -> Floats:
     counts = np.bincount(s.a, s.v / s.v.mean(), s.n_actions)
     if model is None or np.count_nonzero(counts) < 2:
         return np.tile(counts / counts.sum(), (len(x), 1))
-    from sklearn.exceptions import ConvergenceWarning
-
-    with warnings.catch_warnings():  # a hard rule has no finite logistic optimum
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    # scikit-learn warns of hard rules and of rare actions; both are expected here.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         fitted = fit_copy(model, s.x, s.a, s.v, seed)
     probs = np.zeros((len(x), s.n_actions))
     probs[:, fitted.classes_] = fitted.predict_proba(x)

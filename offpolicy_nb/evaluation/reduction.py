@@ -25,7 +25,7 @@ from .estimators import Rows
 class Design:
     """The logger's probabilities: (n,) of the logged actions, and (n, K) if known."""
 
-    propensity: Floats
+    propensity: Floats  # already raised to the floor
     logger: Floats | None = None
     least: float | None = None  # a promise that no propensity is smaller
     floor: float = 0.0  # smaller propensities are raised to this
@@ -116,17 +116,18 @@ def reduce_log(
 ) -> list[Reduced]:
     """Reduce each policy to per-row numbers, in one pass over the predictions."""
     n, reduced = len(log), []
-    q, propensity = np.empty(n), np.maximum(design.propensity, design.floor)
+    q = np.empty(n)
     for policy in policies:
-        overlap, d = survey(policy, design, log.weight), np.empty(n)
-        w = policy.at(log.action_index) / propensity
+        overlap, w, d = survey(policy, design, log.weight), np.empty(n), np.empty(n)
         d_reached = np.empty(n) if np.any(overlap.unsupported) else d
         reduced.append(Reduced(Rows(w, log.reward, q, d), overlap, d_reached))
     for rows, table in predictions:
-        q[rows] = Decisions(log.n_actions, chosen=log.action_index[rows]).mean(table)
+        action = log.action_index[rows]
+        q[rows] = Decisions(log.n_actions, chosen=action).mean(table)
         for policy, out in zip(policies, reduced, strict=True):
             part = policy.take(rows)
             out.rows.d[rows] = part.mean(table)
+            out.rows.w[rows] = part.at(action) / design.propensity[rows]
             if out.d_reached is not out.rows.d:
                 out.d_reached[rows] = _reached(part, table, design, rows)
     return reduced

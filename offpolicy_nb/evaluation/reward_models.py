@@ -63,7 +63,7 @@ def training_sample(
     v = np.ones(len(rows)) if log.weight is None else log.weight[rows]
     v = v if factor is None else v * factor[rows]
     a, y = log.action_index[rows], log.reward[rows]
-    return Sample(take_rows(x, rows), a, y, v, log.n_actions)
+    return Sample(take_rows(x, rows), a, y, v, log.n_actions, take_rows(log.unit, rows))
 
 
 # %% ../../nbs/internals/43_cross_fitting.ipynb #b69e0812

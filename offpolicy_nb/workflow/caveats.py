@@ -14,6 +14,7 @@ import numpy as np
 
 from ..core.arrays import Floats
 from ..core.log import Log
+from ..core.propensities import effective_draws
 from ..evaluation.intervals import heavy_tailed
 from ..evaluation.reduction import Reduced
 from .evaluation import Evaluation
@@ -41,6 +42,8 @@ FEW_ROWS = 30
 def _overlap_warnings(policy: Reduced, name: str, log: Log) -> Iterator[str]:
     lost, w = unsupported_share(policy, log), policy.rows.w
     mean, rows = np.average(w, weights=log.weight), effective_rows(w, log.weight)
+    draws = effective_draws(len(w), log.weight, log.unit)
+    noise = 3 * w.std() / np.sqrt(draws)  # three standard errors of the mean
     if lost >= 0.001:
         how = "never" if log.propensity is not None else "all but never"
         yield (
@@ -48,13 +51,18 @@ def _overlap_warnings(policy: Reduced, name: str, log: Log) -> Iterator[str]:
             "in that context. The log cannot tell what they earn: the estimate leans "
             "on the reward model there, and the interval allows any reward."
         )
-    if mean < 0.8 * (1 - lost) and mean + 3 * w.std() / np.sqrt(len(w)) < 1 - lost:
+    if mean < 0.8 * (1 - lost) and mean + noise < 1 - lost:
         yield (
             f"The {name}'s weights average {mean:.2g} instead of {1 - lost:.2g}. It "
             "favours actions that the log hardly shows, or the propensities are wrong."
         )
-    elif 0 < rows < FEW_ROWS:
-        yield f"The {name}'s estimate rests on only about {rows:.0f} effective rows."
+    if log.propensity is not None and (mean > 2 or mean - noise > 1.02):
+        yield (
+            f"The {name}'s weights average {mean:.3g}, where sound ones average 1. "
+            f"That may be chance, wrong propensities, or a {name} fitted on these rows."
+        )
+    if 0 < rows < FEW_ROWS:
+        yield f"The {name}'s estimate rests on about {rows:.0f} effective rows."
 
 
 # %% ../../nbs/internals/63_caveats.ipynb #b3888ea1
@@ -108,7 +116,7 @@ def _reasons(ev: Evaluation, policies: list[Reduced], log: Log) -> list[str]:
         ]
     causes = "; ".join(_causes(ev, policies, log))
     if not causes:
-        return [f"Any difference is too small for {ev.n:,} rows to show."]
+        return [f"{ev.n:,} rows are too few to tell this lift from zero."]
     return [f"The interval is too wide because {causes}."]
 
 

@@ -67,7 +67,7 @@ def cross_fit_policy(model: Any, log: Log, propensity: Floats, seed: int) -> Dec
     if not x.shape[1]:
         raise LogError("An unfitted learner needs features, but the log has none.")
     n, k = len(log), log.n_actions
-    out = np.empty((n, k)) if classifier else np.empty(n, np.intp)
+    out: Any = np.empty((n, k)) if classifier else np.empty(n, np.intp)
     for train, held_out in fold_rows(log, seed):
         new = take_rows(x, held_out)
         if classifier:

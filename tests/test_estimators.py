@@ -1,0 +1,102 @@
+"""The row formulas, the design's cap, and the reduction of tables to rows."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import offpolicy_nb as op
+from offpolicy_nb.core import arrays
+from offpolicy_nb.core.policy import decide
+from offpolicy_nb.evaluation.clipping import WeightProfile
+from offpolicy_nb.evaluation.reduction import Design, survey
+from offpolicy_nb.workflow.scoring import ESTIMATORS
+
+N, K = 700, 6
+
+
+@pytest.fixture(scope="module")
+def tables():
+    rng = np.random.default_rng(0)
+    mu, pi = softmax(2 * rng.normal(size=(2, N, K)), axis=2)
+    a = (rng.random((N, 1)) > mu.cumsum(axis=1)).sum(axis=1)
+    return a, rng.random(N), mu, pi, rng.random((N, K))
+
+
+def estimates(log, policy, q, tau="auto"):
+    return op.evaluate(log, policy, q, list(ESTIMATORS), tau, interval=None).estimates
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_every_estimator_matches_its_definition(tables, weighted):
+    a, r, mu, pi, q = tables
+    v = np.linspace(1, 5, N) if weighted else np.ones(N)
+    i, tau = np.arange(N), 3
+    w, e, dm = (pi / mu)[i, a], r - q[i, a], v @ (pi * q).sum(axis=1) / v.sum()
+    capped = np.minimum(w, tau)
+    expected = {
+        "ips": v @ (w * r) / v.sum(),
+        "snips": v @ (w * r) / (v @ w),
+        "dm": dm,
+        "dr": dm + v @ (w * e) / v.sum(),
+        "sndr": dm + v @ (w * e) / (v @ w),
+        "clipped_dr": dm + v @ (capped * e) / v.sum(),
+        "trimmed_ips": v @ np.where(w <= tau, w * r, 0) / v.sum(),
+        "truncated_ips": v @ (capped * r) / (v @ capped),
+    }
+    found = estimates(
+        op.Log(None, a, r, mu, weight=v if weighted else None), pi, q, tau
+    )
+    assert found[list(expected)].to_dict() == pytest.approx(expected, abs=1e-12)
+
+
+def test_limiting_cases_coincide(tables):
+    a, r, mu, pi, q = tables
+    log = op.Log(None, a, r, mu)
+    closed, free = estimates(log, pi, q, 0), estimates(log, pi, q, np.inf)
+    assert closed["clipped_dr"] == pytest.approx(closed["dm"])
+    assert free["clipped_dr"] == pytest.approx(free["dr"])
+    assert free["trimmed_ips"] == pytest.approx(free["ips"])
+    assert free["truncated_ips"] == pytest.approx(free["snips"])
+    assert estimates(log, pi, 0 * q)["dr"] == pytest.approx(free["ips"])
+
+
+def test_labels_and_one_hot_rows_agree(tables):
+    a, r, mu, pi, q = tables
+    log, chosen = op.Log(None, a, r, mu), pi.argmax(axis=1)
+    assert np.allclose(estimates(log, chosen, q), estimates(log, np.eye(K)[chosen], q))
+
+
+def test_chunk_size_and_row_order_do_not_matter(tables, monkeypatch):
+    a, r, mu, pi, q = tables
+    whole = estimates(op.Log(None, a, r, mu), pi, q)
+    monkeypatch.setattr(arrays, "CHUNK_CELLS", 100)
+    back = op.Log(None, a[::-1], r[::-1], mu[::-1])
+    assert np.allclose(estimates(back, pi[::-1], q[::-1]), whole, rtol=0, atol=1e-12)
+
+
+def test_survey_finds_the_cap_of_the_full_profile(tables, monkeypatch):
+    a, r, mu, pi, _ = tables
+    monkeypatch.setattr(arrays, "CHUNK_CELLS", 100)
+    log = op.Log(None, a, r, mu)
+    overlap = survey(decide(pi, log), Design(log.propensity, log.logger))
+    full = WeightProfile.of(pi.ravel(), mu.ravel())
+    assert overlap.profile.threshold() == pytest.approx(full.threshold())
+    assert overlap.max_weight == pytest.approx((pi / mu).max())
+
+
+def test_cap_for_a_uniform_logger_and_without_whole_rows(tables):
+    a, r, mu, pi, q = tables
+    uniform = op.Log(None, np.arange(N) % K, r, 1 / K)
+    assert op.evaluate(uniform, 0, q).threshold == pytest.approx(K / (1 + 4 * K / N))
+    logged = op.Log(None, a, r, mu[np.arange(N), a])
+    assert op.evaluate(logged, pi, q).threshold == pytest.approx(np.sqrt(N))
+
+
+def test_float32_tables_agree_and_inputs_are_left_alone(tables):
+    a, r, *wide = tables
+    mu, pi, q = narrow = [table.astype(np.float32) for table in wide]
+    found = estimates(op.Log(None, a, r, mu), pi, q)
+    expected = estimates(op.Log(None, a, r, wide[0]), *wide[1:])
+    assert np.allclose(found, expected, atol=1e-5)
+    for used, original in zip(narrow, wide, strict=True):
+        assert np.array_equal(used, original.astype(np.float32))
