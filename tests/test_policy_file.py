@@ -19,7 +19,7 @@ from offpolicy_nb.engine.policy import FittedPolicy
 from offpolicy_nb.engine.scorers import Constant, Constrained, Network, Softmax, Sum
 from offpolicy_nb.engine.training_rows import TrainingRows
 
-# Written once by `every_kind().save(...)`. Never regenerate it: every release must read it.
+# Written once by `every_kind().save`. Never regenerate it: every release must read it.
 VERSION_1 = Path(__file__).parent / "fixtures" / "version_1.policy"
 PEOPLE = pd.DataFrame(
     {"age": np.linspace(20, 80, 24), "town": ["Ayr", "Bath", None] * 8}

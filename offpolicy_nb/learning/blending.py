@@ -33,7 +33,7 @@ def _regress(task: Task, columns: list[Floats], free: list[Floats]) -> Floats:
 
 # %% ../../nbs/internals/53_blending.ipynb #9a88e5f2
 def _weighted_sum(members: Sequence[CrossFit], weights: Floats) -> CrossFit:
-    used = np.flatnonzero(weights)
+    used = np.flatnonzero(weights).tolist()
     held_out = np.zeros(members[0].held_out.shape)
     for j in used:
         held_out += weights[j] * members[j].held_out

@@ -52,7 +52,8 @@ def inverse_propensities(log: Log, seed: int) -> Floats:
     if propensity is None:
         rows = np.arange(len(log))
         propensity = estimate_propensities(log, seed=seed)[rows, log.action_index]
-    return np.minimum(1 / propensity, max(np.sqrt(len(log)), 5 * log.n_actions))
+    cap = max(float(np.sqrt(len(log))), 5 * log.n_actions)
+    return 1 / np.maximum(propensity, 1 / cap)
 
 
 # %% ../../nbs/internals/54_candidates.ipynb #1bbec2e9

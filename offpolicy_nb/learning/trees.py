@@ -40,13 +40,13 @@ TREE_ROWS = 20_000
 def _grow(
     task: Task, y: Floats, rows: Ints, trees: int, **settings: Any
 ) -> tuple[Forest, Ints]:
-    """The mean of randomised trees for `y`, and the row count of every node."""
+    """The mean of regression trees for `y`, and the row count of every node."""
     rng, models = np.random.RandomState([task.seed, rows[0]]), []
     x, y, weight = task.x[rows], y[rows], task.weight[rows]
     with sklearn.config_context(skip_parameter_validation=True):
         for _ in range(trees):
             own = rng.choice(len(x), TREE_ROWS) if len(x) > TREE_ROWS else slice(None)
-            tree = DecisionTreeRegressor(max_features=0.7, random_state=rng, **settings)
+            tree = DecisionTreeRegressor(random_state=rng, **settings)
             models.append(tree.fit(x[own], y[own], weight[own], check_input=False))
     return copy_trees(models), np.concatenate([m.tree_.n_node_samples for m in models])
 
@@ -64,7 +64,13 @@ def _action_forest(task: Task, fold: int, action: int) -> tuple[Forest, Ints, Fl
     trees = int(np.clip(200 // task.n_actions, 4, 24))
     leaf_rows = 1 + min(len(rows), TREE_ROWS) // 400
     forest, counts = _grow(
-        task, task.target, rows, trees, splitter="random", min_samples_leaf=leaf_rows
+        task,
+        task.target,
+        rows,
+        trees,
+        splitter="random",
+        max_features=0.7,
+        min_samples_leaf=leaf_rows,
     )
     miss = shrink(forest, counts, STRENGTHS)(task.x[check]) - task.target[check, None]
     return forest, counts, task.weight[check] @ miss**2
@@ -120,6 +126,6 @@ def learn_logger(task: Task, tau: float, logger: Floats | None = None) -> list[S
     least = int(1 / tau) if logger is None else 10
     training = [np.flatnonzero(task.fold != fold) for fold in task.folds]
     return [
-        _grow(task, y, rows, 3, min_samples_leaf=least, max_leaf_nodes=32)[0]
+        _grow(task, y, rows, 1, min_samples_leaf=least, max_leaf_nodes=32)[0]
         for rows in training
     ]

@@ -110,6 +110,8 @@ def learn(
     _check(log, holdout, seed)
     _check_size(log, holdout)
     check_level(level)
+    parts: list[tuple[Ints, Finalists]]
+    train: Ints
     if refit:
         train, fold = np.arange(len(log)), folds(log, REFIT_FOLDS, seed)
         found = search(log, train, seed)

@@ -27,9 +27,10 @@ from offpolicy_nb.core.problems import (
 
 
 def weak_logger(x, label):
-    """Follows a classifier that saw 30 rows, and explores a fifth of the time."""
+    """Follows a classifier that saw a few rows, and explores a fifth of the time."""
     model = make_pipeline(StandardScaler(), LogisticRegression())
-    guess = model.fit(x[:30], label[:30]).predict(x)
+    few = max(30, 3 * label.max())
+    guess = model.fit(x[:few], label[:few]).predict(x)
     return epsilon_greedy(guess, label.max() + 1, 0.2)
 
 
