@@ -60,7 +60,7 @@ def helps(y: Floats, held_out: Floats, v: Floats, unit: Ints | None = None) -> b
     """Whether held-out predictions of `y` clearly beat predicting zero."""
     gain = v * (y**2 - (y - held_out) ** 2)
     if unit is not None:
-        gain = np.bincount(np.unique(unit, return_inverse=True)[1], gain)
+        gain = np.bincount(unit, gain)[np.unique(unit)].astype(float)
     return bool(gain.mean() > gain.std() / np.sqrt(len(gain)) + 1e-12)
 
 
