@@ -306,3 +306,13 @@ def test_lalonde_effect_is_covered(data_dir):
     )
     assert low < 1794 < high
     assert high - low < 1.3 * 2 * 1.96 * error
+
+
+def test_weights_that_nothing_fits_never_give_crossed_ends():
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        r, q, d = rng.choice([0, 1e-9, 0.3, 1], (3, 500))
+        target = Target(np.full(500, 1e-8), 0.7 * d, 2, unsupported=0.3)
+        baseline = Target(rng.choice([0, 1e7], 500), 0.7 * d, unsupported=0.3)
+        low, high = lift_interval(target, baseline, r, q, **BINARY)
+        assert -1 <= low <= high <= 1

@@ -74,8 +74,9 @@ def _running_floor(z: Floats, alpha: float) -> Floats:
     stake = np.sqrt(-2 * log(alpha) / (variance * i * np.log1p(i)))
     stake = np.minimum(stake, 0.5 / guess)
     earned = np.cumsum(stake * guess + np.log1p(stake * (z - guess)))
-    floor: Floats = np.maximum.accumulate((earned + log(alpha)) / np.cumsum(stake))
-    return floor.clip(0, 1)
+    latest = ((earned + log(alpha)) / np.cumsum(stake)).clip(0, 1)
+    floor: Floats = np.maximum.accumulate(latest)
+    return floor
 
 
 # %% ../../nbs/45_betting.ipynb #72824946

@@ -81,7 +81,8 @@ def _net(terms: Sequence[tuple[float, Floats]]) -> Floats:
 # %% ../../nbs/44_intervals.ipynb #f93da4cb
 def _corners(targets: Sequence[Target], q: Floats | None) -> tuple[Floats, Floats]:
     """The columns of the most extreme rows that could occur, and their rewards."""
-    guesses = (0.0,) if q is None else (min(0.0, q.min()), max(1.0, q.max()))
+    # Guesses reach past the rewards, so that the model's constraint can always be met.
+    guesses = (0.0,) if q is None else (min(0, q.min()) - 0.01, max(1, q.max()) + 0.01)
     limits = [sorted({t.min_weight, min(t.max_weight, 1e12)}) for t in targets]
     r, guess, *weights = np.array(list(product((0.0, 1.0), guesses, *limits))).T
     extremes = []
@@ -178,13 +179,12 @@ def _end(
         0.0 if size is None else float(np.clip(y[:m] @ known.counts / known.n, -1, 1))
     )
     for _ in range(1 if size is None else 8):  # a ratio: centre it on the last answer
-        z = y if size is None else y - bound * size
-        points = Points(
-            np.vstack([known.x, z[:m]]), known.counts, np.vstack([known.corners, z[m:]])
-        )
+        z = (y if size is None else y - bound * size)[None]
+        x = np.concatenate([known.x, z[:, :m]])
+        points = Points(x, known.counts, np.concatenate([known.corners, z[:, m:]]))
         step = least_mean(points, fit, *budgets)
-        bound = min(max(bound + step, -1.0), 1.0)
-        if abs(step) < 1e-3 / known.n:
+        last, bound = bound, min(max(bound + step, -1.0), 1.0)
+        if abs(bound - last) < 1e-3 / known.n:
             break
     return bound
 
@@ -252,6 +252,8 @@ def _interval(
     scaled = [_rescaled(t, low, span) for t in targets]
     ends = _solve(scaled, (r - low) / span, q, level, weight, unit)
     origin, floor = (low, 0.0) if len(targets) == 1 else (0.0, -1.0)
+    if not ends[0] <= ends[1]:  # weights so far from mean one that nothing fits them
+        ends = floor, 1.0
     lower, upper = (float(origin + span * min(max(e, floor), 1.0)) for e in ends)
     return lower, upper
 

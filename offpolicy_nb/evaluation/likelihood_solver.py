@@ -142,7 +142,7 @@ def least_mean(
             break
         theta = moved
         bound += gain / (n * theta[-1])
-        if gain < 5e-3:
+        if gain < max(0.02, 1e-4 * theta[-1]):  # λ runs off at the edge of the range
             break
     shift = theta @ points.x / (fit[0] @ points.x[:-1]) - 1
     extra = _allowance(shift, points.counts, budget, rare_budget) if rare_budget else 0
