@@ -18,9 +18,10 @@ from .demo import demo
 from .evaluate import evaluate
 from .learn import learn
 from .options import flattened
+from .reproduce import reproduce
 
 # %% ../../nbs/internals/89_main.ipynb #a55987c6
-COMMANDS: list[Callable[..., None]] = [demo, learn, evaluate, apply]
+COMMANDS: list[Callable[..., None]] = [demo, learn, evaluate, apply, reproduce]
 
 
 # %% ../../nbs/internals/89_main.ipynb #a34e36b3

@@ -90,7 +90,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     """`values` as an array, without a copy where it already is one."""
     if hasattr(values, "detach"):  # a torch tensor, on any device
         values = values.detach().cpu()
-    if np.ma.is_masked(values):
+    if isinstance(values, np.ma.MaskedArray):
         values = np.where(values.mask, np.nan, values.data.astype(object))
     try:
         return np.asarray(values)

@@ -135,10 +135,13 @@ class MLP(Stack):
         super().__init__(params)
 
     def forward(self, params: Params, x: Tensor, training: bool) -> Tensor:
-        h = x.flatten(2).mT
+        h, rows = x.flatten(2), x.shape[1]
+        if params["weight0"].dtype == torch.bfloat16:  # tensor cores count in eights
+            h = nn.functional.pad(h, (0, 0, 0, -rows % 8))
+        h = h.mT
         for i in range(self.depth):
             h = affine(params[f"weight{i}"], params[f"bias{i}"], h.relu() if i else h)
-        return h.mT
+        return h[..., :rows].mT
 
     def layers(self, m: int) -> list[tuple[Floats, Floats]]:
         """Model m as NumPy (weight, bias) pairs, for computing `x @ weight + bias`."""

@@ -25,11 +25,15 @@ class Optimiser(ABC):
 
     slots: int
 
+    def rates(self, lr: Tensor, t: Tensor) -> list[Tensor]:
+        """The (M,) numbers that step `t`, counting from 1, uses for all parameters."""
+        return [-lr]
+
     @abstractmethod
     def update(
-        self, p: Tensor, g: Tensor, state: list[Tensor], lr: Tensor, t: Tensor
+        self, p: Tensor, g: Tensor, state: list[Tensor], rates: list[Tensor]
     ) -> None:
-        """Step number `t`, from 1, in place. The gradient `g` may be overwritten."""
+        """Move `p` in place. The gradient `g` may be overwritten."""
 
 
 # %% ../../nbs/internals/12_optimisers.ipynb #92c0d8b0
@@ -40,20 +44,17 @@ class Adam(Optimiser):
     eps: float = 1e-8
     slots = 2
 
+    def rates(self, lr: Tensor, t: Tensor) -> list[Tensor]:
+        root = (1 - self.beta2**t).sqrt()
+        return [lr * (root / (self.beta1**t - 1)), (self.eps * root).float()]
+
     def update(
-        self, p: Tensor, g: Tensor, state: list[Tensor], lr: Tensor, t: Tensor
+        self, p: Tensor, g: Tensor, state: list[Tensor], rates: list[Tensor]
     ) -> None:
-        m, v = state
+        (m, v), (rate, eps) = state, rates
         m.lerp_(g, 1 - self.beta1)
-        v.lerp_(g.mul_(g), 1 - self.beta2)
-        root = (1 - self.beta2**t).sqrt().float()
-        rate = lr * (root / (1 - self.beta1**t)).float()
-        scale = (
-            g.copy_(v).sqrt_()
-            if torch.compiler.is_compiling()
-            else torch.sqrt(v, out=g)
-        )
-        p.addcmul_(scale.add_(self.eps * root).reciprocal_().mul_(m), -rate)
+        v.mul_(self.beta2).addcmul_(g, g, value=1 - self.beta2)
+        p.addcmul_(torch.div(m, torch.sqrt(v, out=g).add_(eps), out=g), rate)
 
 
 # %% ../../nbs/internals/12_optimisers.ipynb #00924d64
@@ -63,9 +64,9 @@ class SGD(Optimiser):
     slots = 1
 
     def update(
-        self, p: Tensor, g: Tensor, state: list[Tensor], lr: Tensor, t: Tensor
+        self, p: Tensor, g: Tensor, state: list[Tensor], rates: list[Tensor]
     ) -> None:
-        p.addcmul_(state[0].mul_(self.momentum).add_(g), -lr)
+        p.addcmul_(state[0].mul_(self.momentum).add_(g), rates[0])
 
 
 # %% ../../nbs/internals/12_optimisers.ipynb #65e078d7
@@ -92,14 +93,18 @@ class Updater:
         self.state = [[torch.zeros_like(p) for _ in range(rule.slots)] for p in params]
         self.t = lr.new_zeros((), dtype=torch.float64)
 
+    def tick(self) -> list[Tensor]:
+        """The next step's rates. Inside `step`, a compiler would redo them per cell."""
+        return self.rule.rates(self.lr, self.t.add_(1))
+
     @torch.no_grad()
-    def step(self, grads: list[Tensor]) -> None:
-        self.t += 1
+    def step(self, grads: list[Tensor], rates: list[Tensor]) -> None:
         factor = None if self.clip is None else clip_factors(grads, self.clip)
         for p, grad, state in zip(self.params, grads, self.state, strict=True):
-            g = grad.float()
+            # Compiled, the copy is free, and saves writing the gradient back.
+            g = grad.to(p.dtype, copy=torch.compiler.is_compiling())
             if factor is not None:
                 g.mul_(per_model(factor, p))
             if self.decay is not None:
                 g.addcmul_(p, per_model(self.decay, p))
-            self.rule.update(p, g, state, per_model(self.lr, p), self.t)
+            self.rule.update(p, g, state, [per_model(rate, p) for rate in rates])
