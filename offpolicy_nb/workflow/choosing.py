@@ -60,7 +60,7 @@ class Referee:
 
 
 # %% ../../nbs/internals/65_choosing.ipynb #d99ff1b3
-RIVAL_ERRORS, PERSONAL_ERRORS = 2.0, 1.0
+RIVAL_ERRORS, PERSONAL_ERRORS = 2.0, 1.5
 
 
 def best_of(referee: Referee, decisions: Mapping[str, Ints]) -> str:
@@ -78,7 +78,12 @@ def best_constant(referee: Referee) -> int:
     return int(max(logged, key=lambda a: referee.margin(np.full(n, a), None, 1.0)))
 
 
-def worth_personalising(referee: Referee, chosen: Ints, constant: int) -> bool:
-    """Whether these decisions clearly lead the constant action."""
-    always = np.full(len(chosen), constant)
-    return referee.margin(chosen, always, PERSONAL_ERRORS) > 1e-9
+# %% ../../nbs/internals/65_choosing.ipynb #48bacecc
+def worth_personalising(referee: Referee, chosen: Ints, fold: Ints) -> bool:
+    """Whether held-out decisions clearly lead the choice of one action for all."""
+    rival = np.empty_like(chosen)
+    for k in np.unique(fold):
+        others = Referee(referee.log.take(fold != k), referee.table[fold != k])
+        rival[fold == k] = best_constant(others)
+    lead, _ = referee.score(chosen, np.full(len(chosen), best_constant(referee)))
+    return min(lead, referee.margin(chosen, rival, PERSONAL_ERRORS)) > 1e-9

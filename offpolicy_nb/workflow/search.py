@@ -127,7 +127,7 @@ def search(log: Log, rows: Ints, seed: int = 0) -> Finalists:
     if fits:
         name = best_of(referee, decisions)
         personalised = replace(constant, scorer=fits[name].scorer, name=name)
-        if worth_personalising(referee, decisions[name], best):
+        if worth_personalising(referee, decisions[name], task.fold):
             chosen = personalised
 
     board = _scoreboard(referee, decisions, best) * scale

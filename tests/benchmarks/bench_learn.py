@@ -27,10 +27,11 @@ from offpolicy_nb.core.problems import (
 
 
 def weak_logger(x, label):
-    """Follows a classifier that saw a few rows, and explores a fifth of the time."""
+    """Follows a classifier that saw two rows a class, and explores 20% of the time."""
     model = make_pipeline(StandardScaler(), LogisticRegression())
-    few = max(30, 3 * label.max())
-    guess = model.fit(x[:few], label[:few]).predict(x)
+    classes = np.unique(label[: len(label) // 2])
+    few = np.concatenate([np.flatnonzero(label == c)[:2] for c in classes])
+    guess = model.fit(x[few], label[few]).predict(x)
     return epsilon_greedy(guess, label.max() + 1, 0.2)
 
 
