@@ -67,7 +67,8 @@ def _running_floor(z: Floats, alpha: float) -> Floats:
     i = np.arange(1, len(z) + 1)
 
     def earlier_mean(values: Floats, prior: float) -> Floats:
-        return np.cumsum(np.append(prior, values[:-1])) / i
+        means: Floats = np.cumsum(np.append(prior, values[:-1])) / i
+        return means
 
     guess = np.minimum(earlier_mean(z, 0.5), 1)
     variance = earlier_mean((z - guess) ** 2, 0.25)
