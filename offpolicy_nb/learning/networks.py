@@ -40,11 +40,13 @@ def _train(
     task: Task, hidden: Sequence[int], recipe: Recipe, passes: int, **fields: Floats
 ) -> list[Scorer]:
     """One network per fold. A long log gets fewer `passes`, in larger batches."""
-    n, aside = len(task.x), task.fold == np.array(task.folds)[:, None]
+    n, own = len(task.x), np.array(task.folds)[:, None]
+    sixth = np.random.default_rng(task.seed).integers(6, size=n) == own
+    usable, stop = task.weight * (task.fold != own), sixth & bool(hidden)
     columns = {"action": task.action, "reward": task.target, **fields}
     shared = {name: values[None] for name, values in columns.items()}
-    data = Data(task.x[None], weight=task.weight * ~aside, **shared)
-    check = Data(task.x[None], weight=task.weight * aside, **shared)
+    data = Data(task.x[None], weight=usable * ~stop, **shared)
+    check = Data(task.x[None], weight=usable * stop, **shared)
     sizes = [task.x.shape[1], *hidden, task.n_actions]
     model = MLP(sizes, [task.seed + fold for fold in task.folds])
     train(
