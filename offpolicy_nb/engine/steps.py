@@ -155,10 +155,11 @@ class Replayed:
             self.graph.replay()
             return
         self.warm_up -= 1
-        torch.cuda.synchronize()
-        with torch.cuda.stream(self.stream):
-            self.step()
-        torch.cuda.synchronize()
-        if not self.warm_up:
-            with torch.cuda.graph(self.graph, stream=self.stream):
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            torch.cuda.synchronize()
+            with torch.cuda.stream(self.stream):
                 self.step()
+            torch.cuda.synchronize()
+            if not self.warm_up:
+                with torch.cuda.graph(self.graph, stream=self.stream):
+                    self.step()
