@@ -97,11 +97,12 @@ def _draw_readings(readings: dict[str, Reading], bounds: tuple[float, float]) ->
     fig, (left, right) = style.figure(2, size=(7, 3))
     left.bar(list(readings), [r.mean_weight for r in readings.values()], 0.5)
     right.bar(list(readings), [r.ips for r in readings.values()], 0.5)
-    left.axhline(1, label="expected weight; largest reward", **style.TRUTH)
-    right.axhline(bounds[1], **style.TRUTH)
+    left.axhline(1, label="expected", **style.TRUTH)
+    right.axhline(bounds[1], label="largest reward", **style.TRUTH)
     left.set(ylabel="mean weight", xlabel="rows")
     right.set(ylabel="IPS estimate", xlabel="rows")
-    fig.legend(loc="outside upper center", frameon=False)
+    for ax in (left, right):
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
     return fig
 
 
@@ -124,11 +125,14 @@ class OverfittingCheck(Result):
             elif self.signs[name] is None:
                 lines.append(f"  Not tested: whether it {meaning}. That needs {needs}.")
         lines += [
-            f"  {r.rows:,} {name} rows: mean weight {r.mean_weight:.3g}, IPS {r.ips:.4g}"
-            for name, r in self.readings.items()
+            f"  {r.rows:,} {k} rows: mean weight {r.mean_weight:.3g}, IPS {r.ips:.4g}"
+            for k, r in self.readings.items()
         ]
-        rate = f"{100 * (1 - self.level):.3g}%"
-        lines.append(f"  False alarms: at most {rate}, if the propensities are right.")
+        low, high = self.reward_range
+        lines.append(
+            f"  False alarms: at most {100 * (1 - self.level):.3g}%, if the "
+            f"propensities are right and rewards lie in [{low:g}, {high:g}]."
+        )
         return "\n".join(lines)
 
     def plot(self) -> Any:
@@ -157,7 +161,8 @@ def _parts(log: Log, policy: Any, held_out: Any) -> dict[str, tuple[Log, Decisio
     sets = {"training": ~mask, "held-out": mask}
     parts = {k: (log.take(m), decisions.take(m)) for k, m in sets.items() if m.any()}
     if isinstance(held_out, Log):
-        if isinstance(policy, Decisions | list) or getattr(policy, "shape", ()):
+        shape = getattr(policy, "shape", ())
+        if shape or isinstance(policy, Decisions | list):
             raise LogError(
                 "A table of decisions says nothing about the rows of a second log. "
                 "Put all the rows in one log, and give held_out as a mask."
