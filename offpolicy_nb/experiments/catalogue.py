@@ -10,4 +10,5 @@ EXPERIMENTS = {
     "toy": "Kernel bandwidth against overfitting (paper, Figures 3 and 5)",
     "mnist": "Bandit MNIST in six settings (paper, Figures 4 and 6 to 11)",
     "cifar": "Bandit CIFAR-10 with ResNet-18 (paper, Figures 12 to 14)",
+    "uci": "Estimators on ten UCI sets, as CDFs of relative MSE (slides, part I)",
 }
