@@ -1,0 +1,133 @@
+"""`ate` on simulated logs, on LaLonde's job training data and on the ACTG 175 trial."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import offpolicy_nb as op
+from offpolicy_nb.evaluation.propensity_models import estimate_propensities
+from offpolicy_nb.workflow.ate import POOR_OVERLAP
+
+N = 1500
+
+
+def covers(effect, truth):
+    return effect.interval[0] < truth < effect.interval[1]
+
+
+@pytest.fixture(scope="module")
+def trial():
+    rng = np.random.default_rng(0)
+    arm = rng.integers(3, size=N)
+    r = rng.random(N) < np.array([0.2, 0.5, 0.9])[arm]
+    return op.Log(None, np.array(["a", "b", "c"])[arm], r, 1 / 3)
+
+
+def test_the_effect_is_the_lift_and_flips_with_the_arms(trial):
+    effect, flipped = op.ate(trial, "b", "a"), op.ate(trial, "a", "b")
+    ev = op.evaluate(trial, "b", baseline="a")
+    assert covers(effect, 0.3)
+    assert (effect.value, effect.interval) == (ev.lift, ev.lift_interval)
+    assert flipped.value == pytest.approx(-effect.value)
+    assert flipped.interval == pytest.approx(-np.flip(effect.interval), abs=1e-4)
+    assert "raises" in repr(effect) and "lowers" in repr(flipped)
+
+
+def test_shifting_and_scaling_the_outcome(trial):
+    moved = op.Log(None, trial.action, 7 * trial.reward - 100, 1 / 3)
+    before, after = op.ate(trial, "c", "a"), op.ate(moved, "c", "a")
+    assert after.value == pytest.approx(7 * before.value)
+    assert after.interval == pytest.approx(7 * np.array(before.interval), abs=1e-3)
+
+
+def test_options_plain_data_and_plot(trial):
+    effect = op.ate(trial, "b", "a", level=0.5)
+    assert np.ptp(effect.interval) < np.ptp(op.ate(trial, "b", "a").interval) / 2
+    data = json.loads(json.dumps(effect.to_dict()))
+    assert (data["value"], data["treated"]) == (effect.value, "b")
+    assert effect.plot().axes[1].get_xlabel() == "average treatment effect"
+    bare = op.ate(trial, "b", "a", interval=None)
+    assert bare.interval is None and "raises" not in repr(bare)
+
+
+@pytest.mark.parametrize(
+    ("treated", "control", "message"),
+    [
+        ("z", "a", "treated must be one of"),
+        ("a", None, "control must be one of"),
+        (["a", "b"], "c", "treated must be one of"),
+        ("a", "a", "must differ"),
+        ("a", "d", "no row"),
+    ],
+)
+def test_bad_arms_are_named(trial, treated, control, message):
+    log = op.Log(None, trial.action, trial.reward, None, actions=list("abcd"))
+    with pytest.raises(op.LogError, match=message):
+        op.ate(log, treated, control)
+
+
+def test_a_table_is_not_a_log():
+    with pytest.raises(op.LogError, match="needs a Log"):
+        op.ate(pd.DataFrame({"treat": [0, 1]}), 1, 0)
+
+
+@pytest.mark.parametrize("arms", [(1, 0), (0, 1)])
+def test_poor_overlap_is_reported_on_either_side(arms):
+    rng = np.random.default_rng(0)
+    chance = rng.choice([0, 0.5], N)
+    a = 1 * (rng.random(N) < chance)
+    effect = op.ate(op.Log(None, a, rng.random(N), np.c_[1 - chance, chance]), *arms)
+    assert POOR_OVERLAP in effect.warnings and "Overlap is poor" in repr(effect)
+    assert covers(effect, 0) and np.ptp(effect.interval) > 0.45
+
+
+def test_a_curved_logger_that_explores_is_recovered():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(N, 4))
+    chance = 0.1 + 0.8 * expit(3 * x[:, 0] * x[:, 1])
+    log = op.Log(x, rng.random(N) < chance, x[:, 0], None, weight=rng.uniform(1, 2, N))
+    mu = estimate_propensities(log)
+    assert np.abs(mu[:, 1] - chance).mean() < 0.06 and 0.03 < mu.min() < 0.17
+
+
+def lalonde(data_dir, controls=None, propensity=None):
+    table = pd.read_csv(data_dir / "lalonde/nsw_dw.csv.gz")
+    if controls:
+        survey = pd.read_csv(data_dir / f"lalonde/{controls}_controls.csv.gz")
+        table = pd.concat([table[table.treat == 1], survey])
+    x = table.drop(columns=["data_id", "treat", "re78"])
+    return op.ate(op.Log(x, table.treat, table.re78, propensity), 1, 0)
+
+
+@pytest.mark.parametrize("propensity", [{0: 260 / 445, 1: 185 / 445}, None])
+def test_the_lalonde_experiment(data_dir, propensity):
+    effect = lalonde(data_dir, propensity=propensity)
+    assert effect.naive == pytest.approx(1794.34, abs=0.01)
+    assert covers(effect, 1794.34) and effect.interval[0] > 0
+    assert np.ptp(effect.interval) < 4500 and POOR_OVERLAP not in effect.warnings
+
+
+@pytest.mark.parametrize(("controls", "naive"), [("cps", -8498), ("psid", -15205)])
+def test_survey_controls_give_no_confident_answer(data_dir, controls, naive):
+    effect = lalonde(data_dir, controls)
+    assert effect.naive == pytest.approx(naive, abs=1)
+    assert covers(effect, 0) and covers(effect, 1794)
+    assert POOR_OVERLAP in effect.warnings and effect.evaluation.unsupported > 0.5
+    assert repr(effect).startswith("This log cannot tell")
+
+
+@pytest.mark.parametrize("propensity", [0.25, None])
+def test_actg_175_agrees_with_the_trial_s_arm_means(data_dir, propensity):
+    log = op.read_log(
+        data_dir / "actg175/actg175.csv.gz",
+        action="arms",
+        reward="cd420",
+        propensity=propensity,
+        features=["age", "wtkg", "karnof", "str2", "symptom", "cd40", "cd80"],
+    )
+    effect = op.ate(log, 1, 0)
+    assert effect.naive == pytest.approx(403.172 - 336.139, abs=0.01)
+    assert covers(effect, effect.naive) and effect.interval[0] > 40
