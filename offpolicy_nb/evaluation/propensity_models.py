@@ -104,7 +104,7 @@ def fit_pool(scores: Floats, action: Ints, v: Floats) -> tuple[Floats, float]:
 # %% ../../nbs/internals/44_logger_model.ipynb #c37d6045
 def _pool(tables: Floats, log: Log) -> Floats:
     """One (n, K) table from several, of which the first holds plain frequencies."""
-    plain = tables[0].astype(float)
+    plain: Floats = tables[0].astype(float)
     if len(tables) == 1:
         return plain
     scores = np.log(tables.clip(min=1e-6, out=tables), out=tables)

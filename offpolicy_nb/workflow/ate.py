@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.arrays import Label
 from ..core.errors import LogError
-from ..core.labels import Label, listing, positions
+from ..core.labels import listing, positions
 from ..core.log import Log
 from ..core.results import Result
 from .evaluate import evaluate
