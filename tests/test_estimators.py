@@ -8,7 +8,9 @@ import offpolicy_nb as op
 from offpolicy_nb.core import arrays
 from offpolicy_nb.core.policy import decide
 from offpolicy_nb.evaluation.clipping import WeightProfile
+from offpolicy_nb.evaluation.estimators import Rows
 from offpolicy_nb.evaluation.reduction import Design, survey
+from offpolicy_nb.evaluation.switch import SwitchProfile
 from offpolicy_nb.workflow.scoring import ESTIMATORS
 
 N, K = 700, 6
@@ -100,3 +102,49 @@ def test_float32_tables_agree_and_inputs_are_left_alone(tables):
     assert np.allclose(found, expected, atol=1e-5)
     for used, original in zip(narrow, wide, strict=True):
         assert np.array_equal(used, original.astype(np.float32))
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_switches_match_their_definitions(tables, deterministic, weighted, monkeypatch):
+    a, r, mu, pi, q = tables
+    monkeypatch.setattr(arrays, "CHUNK_CELLS", 1000)
+    policy = pi.argmax(axis=1) if deterministic else pi
+    pi = np.eye(K)[policy] if deterministic else pi
+    v = np.linspace(1, 5, N) if weighted else None
+    log, i, w = op.Log(None, a, r, mu, weight=v), np.arange(N), pi / mu
+
+    def by_hand(name, tau):
+        kept = (w * (w <= tau))[i, a]
+        if name == "switch":
+            return np.average(kept * r + (pi * q * (w > tau)).sum(1), weights=v)
+        return np.average(kept * (r - q[i, a]) + (pi * q).sum(1), weights=v)
+
+    tuned, fixed = (op.evaluate(log, policy, q, threshold=t) for t in ("auto", 3))
+    whole = Rows(w[i, a], r, q[i, a], (pi * q).sum(1))
+    for name in ("switch", "switch_dr"):
+        tau = tuned.switch_thresholds[name]
+        table = q if name == "switch" else None
+        assert tau == SwitchProfile.of(whole, pi, mu, table, v).best(np.ptp(r))[0]
+        assert tuned.estimates[name] == pytest.approx(by_hand(name, tau), abs=1e-12)
+        assert fixed.estimates[name] == pytest.approx(by_hand(name, 3), abs=1e-12)
+
+
+def test_switch_needs_whole_rows_but_switch_dr_does_not(tables):
+    a, r, mu, pi, q = tables
+    log = op.Log(None, a, r, mu[np.arange(N), a])
+    ev = op.evaluate(log, pi, q)
+    fixed = op.evaluate(log, pi, q, threshold=ev.switch_thresholds["switch_dr"])
+    assert ev.estimates["switch_dr"] == pytest.approx(fixed.estimates["switch_dr"])
+    assert "switch" not in ev.estimates
+    with pytest.raises(op.LogError, match="whole rows"):
+        op.evaluate(log, pi, q, "switch")
+
+
+def test_survey_measures_the_tail_without_the_unsupported(tables):
+    a, r, mu, pi, _ = tables
+    mu = mu * (np.arange(K) != (a[:, None] + 1) % K)
+    mu /= mu.sum(axis=1, keepdims=True)
+    log = op.Log(None, a, r, mu)
+    edge, share = survey(decide(pi, log), Design(log.propensity, log.logger)).tail
+    assert share == pytest.approx(pi[(pi > edge * mu) & (mu > 0)].sum() / N)

@@ -321,3 +321,23 @@ def test_arrays_need_no_heavy_library():
         "assert not {'torch', 'matplotlib', 'duckdb', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("interval", ["auto", "betting"])
+@pytest.mark.parametrize("n", [2, 3])
+def test_ends_are_in_order_on_tiny_logs(n, interval):
+    rng = np.random.default_rng(n)
+    for trial in range(24):
+        mu, pi = rng.dirichlet([0.5] * 3, (2, n))
+        a, r = rng.integers(3, size=n), rng.integers(3, size=n) / 2
+        propensity = mu if trial % 2 else mu[np.arange(n), a]
+        log = op.Log(None, a, r, propensity, range(3), (0, 1))
+        try:
+            ev = op.evaluate(
+                log, pi, interval=interval, baseline=[None, 0][trial % 3 > 0]
+            )
+        except op.LogError as error:
+            assert "weights average" in str(error)
+            continue
+        assert 0 <= ev.interval[0] <= ev.value <= ev.interval[1] <= 1
+        assert ev.lift_interval[0] <= ev.lift <= ev.lift_interval[1]

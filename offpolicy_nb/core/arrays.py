@@ -14,6 +14,7 @@ __all__ = [
     "as_column",
     "as_floats",
     "as_table",
+    "cells",
     "chunks",
     "column_name",
     "plain",
@@ -142,6 +143,16 @@ def as_table(values: Any, n: int, actions: list[Label], name: str) -> Floats:
         )
     require_rows(table, n, name)
     return table
+
+
+# %% ../../nbs/internals/02_arrays.ipynb #15a5ebc6
+def cells(table: Floats, column: Ints) -> Floats:
+    """One cell from each row of an (n, K) table."""
+    if table.flags.c_contiguous:  # a flat index is about three times as fast
+        found = table.take(np.arange(0, table.size, table.shape[1]) + column)
+    else:
+        found = table[np.arange(len(column)), column]
+    return found.astype(np.float64, copy=False)
 
 
 # %% ../../nbs/internals/02_arrays.ipynb #e98ac8eb

@@ -37,7 +37,7 @@ from offpolicy_nb.core.arrays import (
 )
 
 from .errors import LogError
-from .labels import distinct, listing, recode, sort_labels
+from .labels import coded, distinct, listing, recode, sort_labels
 
 
 # %% ../../nbs/internals/05_columns.ipynb #0ababbc7
@@ -79,7 +79,7 @@ def take_rows(table: Any, rows: Any) -> Any:
 def read_actions(action: Any, actions: Any) -> tuple[Ints, list[Label]]:
     """Each row's action as a position in the list of labels, and that list."""
     name = column_name(action, "action")
-    codes, labels = distinct(action, name)
+    codes, labels = coded(action, name)
     if not len(codes):
         raise LogError(f"The log has no rows: {name} is empty.")
     if actions is None:

@@ -18,6 +18,7 @@ from offpolicy_nb.core.arrays import (
     Label,
     as_array,
     as_table,
+    cells,
     column_name,
     require,
     require_distributions,
@@ -26,7 +27,7 @@ from offpolicy_nb.core.arrays import (
 
 from .columns import take_rows
 from .errors import LogError
-from .labels import distinct, listing, positions, recode
+from .labels import coded, listing, positions, recode
 from .propensities import per_action
 
 
@@ -58,12 +59,12 @@ class Decisions:
         """The probability of one given action in each row."""
         if self.chosen is not None:
             return np.equal(self.chosen, action).astype(np.float64)
-        return _cells(self.dense(), action)
+        return cells(self.dense(), action)
 
     def mean(self, table: Floats) -> Floats:
         """The policy's average of each row of an (n, K) table."""
         if self.chosen is not None:
-            return _cells(table, self.chosen)
+            return cells(table, self.chosen)
         return np.asarray(np.einsum("nk,nk->n", self.dense(), table), np.float64)
 
     def dense(self) -> Floats:
@@ -76,12 +77,6 @@ class Decisions:
         """The decisions on some of the rows."""
         chosen, probs = take_rows(self.chosen, rows), take_rows(self.probs, rows)
         return Decisions(self.n_actions, chosen, probs)
-
-
-# %% ../../nbs/02_policies.ipynb #50e7b218
-def _cells(table: Floats, column: Ints) -> Floats:
-    """One cell from each row."""
-    return table[np.arange(len(column)), column].astype(np.float64, copy=False)
 
 
 # %% ../../nbs/02_policies.ipynb #9d49c79e
@@ -114,7 +109,7 @@ def _from_values(values: Any, n: int, actions: list[Label], name: str) -> Decisi
         return Decisions(k, chosen=np.broadcast_to(place, n))
     if shape[1:] in ((), (1,)):
         require_rows(values, n, name)
-        return Decisions(k, chosen=recode(*distinct(values, name), actions, name))
+        return Decisions(k, chosen=recode(*coded(values, name), actions, name))
     probs = as_table(values, n, actions, name)
     require_distributions(probs, name)
     return Decisions(k, probs=probs)

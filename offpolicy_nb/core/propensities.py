@@ -25,6 +25,7 @@ from offpolicy_nb.core.arrays import (
     as_column,
     as_floats,
     as_table,
+    cells,
     column_name,
     require,
     require_distributions,
@@ -110,7 +111,7 @@ def read_propensity(
     else:
         rows = as_table(given, n, actions, name)
         require_distributions(rows, name)
-        logged = rows[np.arange(n), action].astype(np.float64, copy=False)
+        logged = cells(rows, action)
     if not (logged.min() > 0 and logged.max() <= 1 + 1e-6):
         rule = "must give the logged action a probability above 0 and at most 1"
         require((logged > 0) & (logged <= 1 + 1e-6), logged, name, rule)

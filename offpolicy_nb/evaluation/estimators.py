@@ -16,7 +16,7 @@ __all__ = [
 
 # %% ../../nbs/40_estimators.ipynb #26652aca
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from ..core.arrays import Floats
 
@@ -36,6 +36,10 @@ class Rows(Generic[Vector]):
     r: Vector  # logged reward
     q: Vector  # model's reward for the logged action
     d: Vector  # model's reward for the policy
+
+    def take(self, rows: Any) -> Self:
+        """Some of the rows."""
+        return type(self)(*(z[..., rows] for z in (self.w, self.r, self.q, self.d)))
 
     def trimmed(self, tau: float) -> Self:
         """The same rows, with weights above `tau` set to zero."""

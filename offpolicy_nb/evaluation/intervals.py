@@ -4,6 +4,7 @@
 
 # %% auto #0
 __all__ = [
+    "Memo",
     "Target",
     "assumed_range",
     "check_level",
@@ -29,7 +30,7 @@ from offpolicy_nb.evaluation.likelihood_solver import (
     least_mean,
 )
 
-from ..core.arrays import Floats, Ints
+from ..core.arrays import Floats, Ints, chunks
 from ..core.errors import LogError
 
 
@@ -42,6 +43,7 @@ class Target:
     the logger can take. The limits are on possible weights, not on observed ones.
     `unsupported` is the known probability, per row or on average, that it gives to
     actions that the logger never takes. An infinite `max_weight` covers unknown ones.
+    `tail` is a weight, and the known probability that it gives to larger finite ones.
     """
 
     w: Floats
@@ -49,6 +51,7 @@ class Target:
     max_weight: float = inf
     min_weight: float = 0.0
     unsupported: Floats | float = 0.0
+    tail: tuple[float, float] | None = None
 
 
 # %% ../../nbs/44_intervals.ipynb #03238851
@@ -61,6 +64,7 @@ def _columns(targets: Sequence[Target], r: Floats, q: Floats | None) -> Floats:
     columns = [
         t.w + (t.unsupported - 1) for t in targets if t.max_weight > t.min_weight
     ]
+    columns += [t.w * (t.w > t.tail[0]) - t.tail[1] for t in targets if t.tail]
     if q is not None:
         columns.append(_net([(s, t.d - t.w * q) for s, t in signed if t.d is not None]))
     y = _net([(s, t.w) for s, t in signed]) * r
@@ -79,18 +83,29 @@ def _net(terms: Sequence[tuple[float, Floats]]) -> Floats:
 
 
 # %% ../../nbs/44_intervals.ipynb #f93da4cb
-def _corners(targets: Sequence[Target], q: Floats | None) -> tuple[Floats, Floats]:
-    """The columns of the most extreme rows that could occur, and their rewards."""
+def _limits(t: Target) -> list[float]:
+    """The weights between which every column is linear."""
+    edges = (t.tail[0], t.tail[0] * (1 + 1e-9)) if t.tail else ()
+    return sorted({t.min_weight, *edges, min(t.max_weight, 1e12)})
+
+
+def _corners(
+    targets: Sequence[Target], guesses: Floats | None
+) -> tuple[Floats, Floats]:
+    """The columns of the most extreme rows that could occur, and their rewards.
+
+    Each target's `d` and `unsupported` are means; `guesses` holds the extremes of q.
+    """
     # Guesses reach past the rewards, so that the model's constraint can always be met.
-    guesses = (0.0,) if q is None else (min(0, q.min()) - 0.01, max(1, q.max()) + 0.01)
-    limits = [sorted({t.min_weight, min(t.max_weight, 1e12)}) for t in targets]
-    r, guess, *weights = np.array(list(product((0.0, 1.0), guesses, *limits))).T
-    extremes = []
-    for t, w in zip(targets, weights, strict=True):
-        d = None if t.d is None else np.full(len(w), t.d.mean())
-        missing = float(np.mean(t.unsupported))
-        extremes.append(Target(w, d, t.max_weight, t.min_weight, missing))
-    return _columns(extremes, r, None if q is None else guess), r
+    ends = (
+        [0.0]
+        if guesses is None
+        else [min(0, guesses[0]) - 0.01, max(1, guesses[1]) + 0.01]
+    )
+    grid = product((0.0, 1.0), ends, *map(_limits, targets))
+    r, q, *weights = np.array(list(grid)).T
+    extremes = [replace(t, w=w) for t, w in zip(targets, weights, strict=True)]
+    return _columns(extremes, r, None if guesses is None else q), r
 
 
 # %% ../../nbs/44_intervals.ipynb #9128f830
@@ -147,15 +162,33 @@ def assumed_range(r: Floats) -> tuple[float, float]:
 
 
 # %% ../../nbs/44_intervals.ipynb #699e0920
-def _rescaled(t: Target, low: float, span: float) -> Target:
-    """The target for rewards mapped to [0, 1], with limits that hold every weight."""
+def _widened(t: Target) -> Target:
+    """The target with limits that hold every observed weight."""
     least, most = min(t.min_weight, t.w.min()), max(t.max_weight, t.w.max())
     missing = np.asarray(t.unsupported, float)
     if not least == most == 1:  # leave room on both sides of the known mean
         least, most = min(least, 0.9999 * (1 - missing.max())), max(most, 1.0001)
-    unsupported = missing if missing.any() else 0.0
-    d = None if t.d is None else (t.d - low * (1 - unsupported)) / span
-    return Target(t.w, d, most, least, unsupported)
+    return Target(t.w, t.d, most, least, missing if missing.any() else 0.0, t.tail)
+
+
+# %% ../../nbs/44_intervals.ipynb #b28d8cf4
+Memo = dict[int, tuple[Floats, Floats, Floats | None]]  # by the number of policies
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """What all the policies on one log have in common."""
+
+    r: Floats
+    q: Floats | None
+    low: float
+    span: float
+    weight: Floats | None
+    unit: Ints | None
+
+    def scaled(self, values: Floats, share: Floats | float = 1.0) -> Floats:
+        """Rewards, earned with probability `share`, on the scale from 0 to 1."""
+        return (values - self.low * share) * (1 / self.span)
 
 
 # %% ../../nbs/44_intervals.ipynb #cc0f22cc
@@ -190,35 +223,65 @@ def _end(
 
 
 # %% ../../nbs/44_intervals.ipynb #72937d22
+def _tabulate(targets: Sequence[Target], s: _Sample) -> Floats:
+    """`_columns` for rewards in [0, 1], made in blocks that stay in the cache."""
+    x = np.empty((0, len(s.r)))
+    for k in chunks(len(s.r), 4):
+        parts = []
+        for t in targets:
+            lost = np.asarray(t.unsupported)
+            lost = lost[k] if lost.ndim else lost
+            d = None if t.d is None else s.scaled(t.d[k], 1 - lost)
+            parts.append(replace(t, w=t.w[k], d=d, unsupported=lost))
+        block = _columns(
+            parts, s.scaled(s.r[k]), None if s.q is None else s.scaled(s.q[k])
+        )
+        x = x if len(x) else np.empty((len(block), len(s.r)))
+        x[:, k] = block
+    return x
+
+
+# %% ../../nbs/44_intervals.ipynb #d485a142
+def _points(targets: Sequence[Target], s: _Sample, memo: Memo) -> tuple[Floats, Floats]:
+    """The columns of the observed points then the corners, and the points' counts."""
+    if len(targets) not in memo:
+        x, sizes = _tabulate(targets, s), None
+        if s.weight is not None or s.unit is not None:
+            x, sizes = _pool(x, s.r, s.weight, s.unit)
+        memo[len(targets)] = *compress(x), sizes
+    x, counts, sizes = memo[len(targets)]
+    means = []
+    for t in targets:
+        lost = float(np.mean(t.unsupported))
+        d = None if t.d is None else s.scaled(t.d.mean(keepdims=True), 1 - lost)
+        means.append(replace(t, d=d, unsupported=lost))
+    guesses = None if s.q is None else s.scaled(np.array([s.q.min(), s.q.max()]))
+    corners, r = _corners(means, guesses)
+    if sizes is not None:
+        corners = np.vstack([np.ones(len(r)), corners]) * sizes[r.astype(int)]
+    return np.hstack([x, corners]), counts
+
+
+# %% ../../nbs/44_intervals.ipynb #ef5b26a9
 def _solve(
-    targets: Sequence[Target],
-    r: Floats,
-    q: Floats | None,
-    level: float,
-    weight: Floats | None,
-    unit: Ints | None,
+    targets: Sequence[Target], s: _Sample, level: float, memo: Memo
 ) -> tuple[float, float]:
     """Both ends, for rewards in [0, 1]."""
-    x, (corners, corner_r) = _columns(targets, r, q), _corners(targets, q)
-    pooled = weight is not None or unit is not None
-    if pooled:
-        x, sizes = _pool(x, r, weight, unit)
-        corners = (
-            np.vstack([np.ones(len(corner_r)), corners]) * sizes[corner_r.astype(int)]
-        )
-    x, counts = compress(x)
-    table, m = np.hstack([x, corners]), len(counts)
+    table, counts = _points(targets, s, memo)
+    m, pooled = len(counts), s.weight is not None or s.unit is not None
     size, table = (table[0], table[1:]) if pooled else (None, table)
-    k = sum(t.max_weight > t.min_weight for t in targets) + (q is not None)
+    k = sum((t.max_weight > t.min_weight) + bool(t.tail) for t in targets)
+    k += s.q is not None
     zero_mean = np.vstack([np.ones(table.shape[1]), table[:k]])
     known = Points(zero_mean[:, :m], counts, zero_mean[:, m:])
     fit = best_fit(known)
     if fit[1] > 10 and any(1 < t.max_weight < inf for t in targets):
         # The weights are far from averaging one, so the log refutes the stated limits.
         opened = [
-            replace(t, max_weight=inf) if t.max_weight > 1 else t for t in targets
+            replace(t, max_weight=inf, tail=None) if t.max_weight > 1 else t
+            for t in targets
         ]
-        return _solve(opened, r, q, level, weight, unit)
+        return _solve(opened, s, level, {})
     return _end(known, table[k], size, fit, level), -_end(
         known, -table[-1], size, fit, level
     )
@@ -240,6 +303,7 @@ def _interval(
     level: float,
     weight: Floats | None,
     unit: Ints | None,
+    memo: Memo | None,
 ) -> tuple[float, float]:
     """Value of one target or difference of two, in the rewards' own units."""
     check_level(level)
@@ -248,9 +312,10 @@ def _interval(
     if span == 0:  # nothing says how different a reward could be
         return -inf, inf
     modelled = q is not None and any(t.d is not None for t in targets)
-    q = (q - low) / span if q is not None and modelled else None
-    scaled = [_rescaled(t, low, span) for t in targets]
-    ends = _solve(scaled, (r - low) / span, q, level, weight, unit)
+    sample = _Sample(r, q if modelled else None, low, span, weight, unit)
+    ends = _solve(
+        [*map(_widened, targets)], sample, level, {} if memo is None else memo
+    )
     origin, floor = (low, 0.0) if len(targets) == 1 else (0.0, -1.0)
     if not ends[0] <= ends[1]:  # weights so far from mean one that nothing fits them
         ends = floor, 1.0
@@ -268,6 +333,7 @@ def value_interval(
     level: float = 0.95,
     weight: Floats | None = None,
     unit: Ints | None = None,
+    memo: Memo | None = None,
 ) -> tuple[float, float]:
     """Empirical-likelihood interval for the target's true value.
 
@@ -275,7 +341,7 @@ def value_interval(
     undoes sub-sampling, and rows that share a code in `unit` may be dependent.
     Extends Karampatziakis, Langford and Mineiro (2020).
     """
-    return _interval([target], r, q, reward_range, level, weight, unit)
+    return _interval([target], r, q, reward_range, level, weight, unit, memo)
 
 
 # %% ../../nbs/44_intervals.ipynb #e4f878dd
@@ -289,14 +355,15 @@ def lift_interval(
     level: float = 0.95,
     weight: Floats | None = None,
     unit: Ints | None = None,
+    memo: Memo | None = None,
 ) -> tuple[float, float]:
     """Paired interval for V(target) − V(baseline); `None` stands for the logger."""
     if baseline is None:
-        baseline = Target(np.ones(len(r)), max_weight=1.0, min_weight=1.0)
+        baseline = Target(np.broadcast_to(1.0, len(r)), max_weight=1.0, min_weight=1.0)
     pair = target, baseline
     if baseline is target or all(_is_logger(t) for t in pair):
         return 0.0, 0.0
-    return _interval(pair, r, q, reward_range, level, weight, unit)
+    return _interval(pair, r, q, reward_range, level, weight, unit, memo)
 
 
 # %% ../../nbs/44_intervals.ipynb #bf962d4e

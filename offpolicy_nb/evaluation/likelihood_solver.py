@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from math import prod, sqrt
 
 import numpy as np
+import pandas as pd
 from scipy.linalg.lapack import dpotrf, dtrtri
 from scipy.optimize import nnls
 
-from ..core.arrays import Floats, chunks
+from ..core.arrays import Floats, Ints, chunks
 
 
 # %% ../../nbs/internals/45_solver.ipynb #91ada14d
@@ -150,17 +151,23 @@ def least_mean(
 
 
 # %% ../../nbs/internals/45_solver.ipynb #dd7f80e7
-def _grid_codes(x: Floats) -> list[np.ndarray]:
-    """For each row of x (k, n), the cell of each point along one decorrelated axis."""
+def _grid_cells(x: Floats) -> tuple[Ints, int]:
+    """The cell of each point of x (k, n), and the number of cells in the grid."""
     k, n = x.shape
     centre, parts = x.mean(1, keepdims=True), list(chunks(n, 4 * k))
     centred = (x[:, part] - centre for part in parts)
-    root = _whitener(sum((z @ z.T for z in centred), np.zeros((k, k))) / n)
+    # Dot products beat a matrix product on so few rows.
+    root = _whitener(np.sum([[[u @ v for u in z] for v in z] for z in centred], 0) / n)
     codes = np.empty((k, n), np.int16)
     for part in parts:
         z = (root @ (x[:, part] - centre)).astype(np.float32)
         codes[:, part] = np.rint(np.copysign(7 * np.log(1 + np.abs(z)), z))
-    return [code - code.min() for code in codes]
+    codes -= codes.min(1, keepdims=True)
+    sides, cell = (codes.max(1) + 1).tolist(), codes[0].astype(np.intp)
+    for code, side in zip(codes[1:], sides[1:], strict=True):
+        cell *= side
+        cell += code
+    return cell, prod(sides)
 
 
 # %% ../../nbs/internals/45_solver.ipynb #9691fce4
@@ -169,14 +176,9 @@ def compress(x: Floats) -> tuple[Floats, Floats]:
     n = x.shape[1]
     if n <= 20_000:
         return x, np.ones(n)
-    codes = _grid_codes(x)
-    sides = [int(code.max()) + 1 for code in codes]
-    cell = codes[0].astype(np.intp)
-    for code, side in zip(codes[1:], sides[1:], strict=True):
-        cell *= side
-        cell += code
-    if prod(sides) > 4 * n:
-        cell = np.unique(cell, return_inverse=True)[1]
+    cell, size = _grid_cells(x)
+    if size > max(n, 500_000):
+        cell = pd.factorize(cell, size_hint=10_000)[0]
     counts = np.bincount(cell)
     used = np.flatnonzero(counts)
     sums = np.array([np.bincount(cell, row)[used] for row in x])

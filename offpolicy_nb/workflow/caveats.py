@@ -43,7 +43,8 @@ def _overlap_warnings(policy: Reduced, name: str, log: Log) -> Iterator[str]:
     lost, w = unsupported_share(policy, log), policy.rows.w
     mean, rows = np.average(w, weights=log.weight), effective_rows(w, log.weight)
     draws = effective_draws(len(w), log.weight, log.unit)
-    noise = 3 * w.std() / np.sqrt(draws)  # three standard errors of the mean
+    variance = max(w @ w / len(w) - w.mean() ** 2, 0)
+    noise = 3 * np.sqrt(variance / draws)  # three standard errors of the mean
     if lost >= 0.001:
         how = "never" if log.propensity is not None else "all but never"
         yield (

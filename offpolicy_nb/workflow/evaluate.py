@@ -24,9 +24,10 @@ from ..core.columns import take_rows
 from ..core.errors import LogError
 from ..core.log import Log
 from ..core.policy import Decisions
-from ..evaluation.intervals import check_level
+from ..evaluation.intervals import Memo, check_level
 from ..evaluation.reduction import Design, Reduced, reduce_log, survey
 from ..evaluation.reward_models import reward_blocks
+from ..evaluation.switches import Switches, default_switches
 from . import scoring
 from .caveats import effective_rows, explain, unsupported_share
 from .evaluation import Evaluation as Evaluation
@@ -44,7 +45,7 @@ def _check(
         )
     if log.candidates is not None:
         raise LogError("evaluate cannot use a log whose `candidates` differ by row.")
-    if interval not in (*scoring.INTERVALS, None):
+    if interval not in ("auto", "betting", None):
         raise LogError(f"interval must be 'auto', 'betting' or None, not {interval!r}.")
     if interval == "betting" and log.propensity is None:
         raise LogError(
@@ -94,19 +95,23 @@ def _share_if_equal(
 
 # %% ../../nbs/internals/64_evaluate.ipynb #a97b1013
 def _point_estimates(
-    policies: list[Reduced], log: Log, names: list[str], threshold: Any, level: float
+    policies: list[Reduced],
+    log: Log,
+    names: list[str],
+    switches: Switches,
+    level: float,
 ) -> Evaluation:
     """An evaluation that has no intervals yet."""
     policy, approximate = policies[0], log.propensity is None
     main = "dr" if approximate else "clipped_dr"
-    taus = [scoring.threshold_for(p, log, threshold) for p in policies]
-    estimates = {
-        name: scoring.estimate(name, policy, taus[0], log.weight)
-        for name in dict.fromkeys([*names, main])
-    }
+    taus = [scoring.threshold_for(p, log, switches.threshold) for p in policies]
+    switched = switches.results(policy.rows)
+    wanted = [name for name in dict.fromkeys([*names, main]) if name not in switched]
+    estimates = scoring.estimates(wanted, policy.rows, taus[0], log.weight)
+    estimates |= {name: value for name, (_, value) in switched.items()}
     value = scoring.keep_inside(estimates[main], log.reward_range)
     if len(policies) > 1:
-        other = scoring.estimate(main, policies[1], taus[1], log.weight)
+        other = scoring.estimates([main], policies[1].rows, taus[1], log.weight)[main]
     else:
         other = float(np.average(log.reward, weights=log.weight))
     other = scoring.keep_inside(other, log.reward_range)
@@ -119,8 +124,9 @@ def _point_estimates(
         baseline_value=other,
         level=level,
         estimator=main,
-        estimates=pd.Series(estimates),
+        estimates=pd.Series({name: estimates[name] for name in [*names, main]}),
         threshold=taus[0],
+        switch_thresholds={name: tau for name, (tau, _) in switched.items()},
         n=len(log),
         effective_n=effective_rows(policy.rows.w, log.weight),
         mean_weight=float(np.average(policy.rows.w, weights=log.weight)),
@@ -132,17 +138,25 @@ def _point_estimates(
 
 # %% ../../nbs/internals/64_evaluate.ipynb #a4261fdf
 def _add_intervals(
-    ev: Evaluation, policies: list[Reduced], log: Log, kind: str
+    ev: Evaluation, policies: list[Reduced], log: Log, kind: str, memo: Memo
 ) -> None:
     """Set the intervals, and keep the point estimates inside them."""
-    ev.interval, ev.lift_interval = scoring.INTERVALS[kind](policies, log, ev.level)
+    ev.interval, ev.lift_interval = (
+        scoring.betting_intervals(policies, log, ev.level)
+        if kind == "betting"
+        else scoring.likelihood_intervals(policies, log, ev.level, memo)
+    )
     ev.value = scoring.keep_inside(ev.value, ev.interval)
     ev.lift = scoring.keep_inside(ev.value - ev.baseline_value, ev.lift_interval)
 
 
 # %% ../../nbs/internals/64_evaluate.ipynb #629a033b
 def _add_floor_intervals(
-    ev: Evaluation, policies: list[Reduced], decisions: list[Decisions], log: Log
+    ev: Evaluation,
+    policies: list[Reduced],
+    decisions: list[Decisions],
+    log: Log,
+    memo: Memo,
 ) -> None:
     """Set the intervals that hold if no propensity is below the least one logged."""
     assert log.propensity is not None
@@ -153,7 +167,7 @@ def _add_floor_intervals(
         for p, d in zip(policies, decisions, strict=True)
     ]
     ev.floor_interval, ev.floor_lift_interval = scoring.likelihood_intervals(
-        _share_if_equal(bounded, decisions), log, ev.level
+        _share_if_equal(bounded, decisions), log, ev.level, memo
     )
 
 
@@ -176,13 +190,17 @@ def evaluate(
         label, {label: probability}, or an unfitted scikit-learn estimator to cross-fit.
     reward_model: "auto" or a scikit-learn estimator (both cross-fitted), (n, K)
         predictions, or None for a constant.
-    estimators: the names to report in `.estimates`, beside the headline's.
-    threshold: the cap on weights for the estimators that have one.
+    estimators: the names to report in `.estimates`, beside the headline's. The
+        default has "switch_dr", and "switch" if the logger's whole rows are known,
+        while rows × actions is at most 500,000. On larger logs, name them.
+    threshold: the cap on weights for the estimators that have one. With "auto", each
+        switch tunes its own, and `.switch_thresholds` holds them.
     interval: "auto" (empirical likelihood), "betting" (guaranteed, wider) or None.
     baseline: a policy, in any of the same forms, to compare with instead of the logger.
     """
     _check(log, threshold, interval, level, seed)
-    names, design = scoring.estimator_names(estimators), _design(log, seed)
+    names = scoring.estimator_names(estimators, default_switches(log))
+    design = _design(log, seed)
     given = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
     entrants = [
         enter(p, name, log, design.propensity, seed) for name, p in given.items()
@@ -190,17 +208,18 @@ def evaluate(
     rows = scored_rows(entrants, len(log))
     predictions = reward_blocks(log, reward_model, seed, rows)
     log, design, decisions = _restrict(log, design, entrants, rows)
-    policies = _share_if_equal(
-        reduce_log(log, decisions, design, predictions), decisions
-    )
+    switches = Switches(names, threshold, log, decisions[0], design)
+    policies = reduce_log(log, decisions, design, predictions, switches.watch)
+    policies = _share_if_equal(policies, decisions)
     if log.propensity is not None:
         for reduced, name in zip(policies, given, strict=True):
             scoring.refuse_leakage(reduced, log, name)
-    ev = _point_estimates(policies, log, names, threshold, level)
+    ev = _point_estimates(policies, log, names, switches, level)
+    memo: Memo = {}
     if interval is not None:
-        _add_intervals(ev, policies, log, interval)
+        _add_intervals(ev, policies, log, interval, memo)
     if interval == "auto" and ev.max_weight == inf and log.propensity is not None:
-        _add_floor_intervals(ev, policies, decisions, log)
+        _add_floor_intervals(ev, policies, decisions, log, memo)
     ev.notes = [e.note for e in entrants if e.note]
     ev.assumptions = [e.assumption for e in entrants if e.assumption]
     if hasattr(reward_model, "shape"):

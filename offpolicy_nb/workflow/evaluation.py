@@ -35,6 +35,7 @@ class Evaluation(Result):
     estimator: str  # the entry of `estimates` behind `value`
     estimates: pd.Series
     threshold: float  # the cap on weights
+    switch_thresholds: dict[str, float] = field(default_factory=dict)
     n: int  # rows scored
     effective_n: float  # equally weighted rows that would be as informative
     mean_weight: float

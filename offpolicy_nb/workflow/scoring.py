@@ -6,60 +6,72 @@
 __all__ = [
     "DEFAULT_ESTIMATORS",
     "ESTIMATORS",
-    "INTERVALS",
     "Interval",
     "betting_intervals",
     "check_threshold",
-    "estimate",
+    "estimates",
     "estimator_names",
     "keep_inside",
     "likelihood_intervals",
     "refuse_leakage",
     "threshold_for",
+    "totals",
 ]
 
 # %% ../../nbs/internals/61_scoring.ipynb #8a11d819
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import inf, nan
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Floats
+from offpolicy_nb.evaluation.intervals import (
+    Memo,
+    Target,
+    assumed_range,
+    lift_interval,
+    value_interval,
+)
+
+from ..core.arrays import Floats, chunks
 from ..core.errors import LogError
 from ..core.log import Log
 from ..core.propensities import effective_draws
 from ..evaluation import estimators as formulas
 from ..evaluation.betting import betting_interval, weights_too_large
 from ..evaluation.clipping import choose_threshold, clipped_dr_terms
-from ..evaluation.estimators import Terms
-from ..evaluation.intervals import Target, lift_interval, value_interval
+from ..evaluation.estimators import Rows, Terms
 from ..evaluation.reduction import Reduced
+from ..evaluation.switch import switch_dr_terms
+from ..evaluation.switches import SWITCHES
 
-# %% ../../nbs/internals/61_scoring.ipynb #557f362b
-ESTIMATORS: dict[str, Callable[[Reduced, float], Terms[Floats]]] = {
-    "ips": lambda p, tau: formulas.ips_terms(p.rows),
-    "snips": lambda p, tau: formulas.snips_terms(p.rows),
-    "dm": lambda p, tau: formulas.dm_terms(p.rows),
-    "dr": lambda p, tau: formulas.dr_terms(p.rows),
-    "sndr": lambda p, tau: formulas.sndr_terms(p.rows),
-    "clipped_dr": lambda p, tau: clipped_dr_terms(p.rows, tau),
-    "trimmed_ips": lambda p, tau: formulas.ips_terms(p.rows.trimmed(tau)),
-    "truncated_ips": lambda p, tau: formulas.snips_terms(p.rows.capped(tau)),
+# %% ../../nbs/internals/61_scoring.ipynb #bc01162c
+ESTIMATORS: dict[str, Callable[[Rows[Floats], float], Terms[Floats]]] = {
+    "ips": lambda s, tau: formulas.ips_terms(s),
+    "snips": lambda s, tau: formulas.snips_terms(s),
+    "dm": lambda s, tau: formulas.dm_terms(s),
+    "dr": lambda s, tau: formulas.dr_terms(s),
+    "sndr": lambda s, tau: formulas.sndr_terms(s),
+    "switch_dr": switch_dr_terms,
+    "clipped_dr": clipped_dr_terms,
+    "trimmed_ips": lambda s, tau: formulas.ips_terms(s.trimmed(tau)),
+    "truncated_ips": lambda s, tau: formulas.snips_terms(s.capped(tau)),
 }
 DEFAULT_ESTIMATORS = ("ips", "snips", "dm", "dr", "sndr", "clipped_dr")
 
 
-# %% ../../nbs/internals/61_scoring.ipynb #cf116ec4
-def estimator_names(asked: str | Iterable[str] | None) -> list[str]:
-    """The estimators to report, checked against those on offer."""
+# %% ../../nbs/internals/61_scoring.ipynb #6e184b82
+def estimator_names(
+    asked: str | Iterable[str] | None, extra: Iterable[str] = ()
+) -> list[str]:
+    """The estimators to report, checked; by default the usual ones and `extra`."""
     if asked is None:
-        return list(DEFAULT_ESTIMATORS)
+        return [*DEFAULT_ESTIMATORS, *extra]
     names = [asked] if isinstance(asked, str) else list(asked)
     for name in names:
-        if name not in ESTIMATORS:
-            known = ", ".join(ESTIMATORS)
+        if name not in (*ESTIMATORS, *SWITCHES):
+            known = ", ".join(sorted({*ESTIMATORS, *SWITCHES}))
             raise LogError(f"There is no estimator {name!r}. Choose from {known}.")
     return names
 
@@ -72,7 +84,7 @@ def check_threshold(threshold: Any) -> None:
         raise LogError(f"threshold must be 'auto' or at least 0, not {threshold!r}.")
 
 
-# %% ../../nbs/internals/61_scoring.ipynb #2818d9a2
+# %% ../../nbs/internals/61_scoring.ipynb #39bb8143
 def threshold_for(policy: Reduced, log: Log, threshold: float | str) -> float:
     """The cap on weights: the one given, or else one for this policy and log."""
     if not isinstance(threshold, str):
@@ -81,12 +93,28 @@ def threshold_for(policy: Reduced, log: Log, threshold: float | str) -> float:
     return choose_threshold(draws, policy.overlap.profile)
 
 
-def estimate(name: str, policy: Reduced, tau: float, weight: Floats | None) -> float:
-    """One estimate; NaN for a self-normalised one when every weight is zero."""
-    terms = ESTIMATORS[name](policy, tau)
-    if terms.scale is not None and not terms.scale.any():
-        return nan
-    return float(terms.estimate(weight))
+# %% ../../nbs/internals/61_scoring.ipynb #557f362b
+def totals(terms: Terms[Floats], count: Floats, n: float) -> list[Any]:
+    """The sums of term, scale and base, for rows whose `count`s add up to `n`."""
+    scale = n if terms.scale is None else terms.scale @ count
+    return [terms.term @ count, scale, 0 if terms.base is None else terms.base @ count]
+
+
+def estimates(
+    names: Sequence[str], s: Rows[Floats], tau: float, weight: Floats | None
+) -> dict[str, float]:
+    """Estimates by name; NaN for a self-normalised one when every weight is zero."""
+    sums, n = np.zeros((len(names), 3)), 0.0
+    for rows in chunks(len(s.w), 4):
+        part = s.take(rows)
+        count = np.ones(len(part.w)) if weight is None else weight[rows]
+        size = float(count.sum())
+        sums += [totals(ESTIMATORS[name](part, tau), count, size) for name in names]
+        n += size
+    return {
+        name: term / scale + base / n if scale else nan
+        for name, (term, scale, base) in zip(names, sums.tolist(), strict=True)
+    }
 
 
 # %% ../../nbs/internals/61_scoring.ipynb #ddc8d90d
@@ -109,11 +137,11 @@ Interval = tuple[float, float]
 
 def _target(policy: Reduced, modelled: bool) -> Target:
     o, d = policy.overlap, policy.d_reached if modelled else None
-    return Target(policy.rows.w, d, o.max_weight, o.min_weight, o.unsupported)
+    return Target(policy.rows.w, d, o.max_weight, o.min_weight, o.unsupported, o.tail)
 
 
 def likelihood_intervals(
-    policies: list[Reduced], log: Log, level: float
+    policies: list[Reduced], log: Log, level: float, memo: Memo | None = None
 ) -> tuple[Interval, Interval]:
     """Empirical-likelihood intervals for the value and for the paired lift."""
     r, q = log.reward, policies[0].rows.q
@@ -123,7 +151,7 @@ def likelihood_intervals(
         same = policies[1] is policies[0]
         baseline = target if same else _target(policies[1], modelled)
     options: dict[str, Any] = {"level": level, "weight": log.weight, "unit": log.unit}
-    options["reward_range"] = log.reward_range
+    options |= {"reward_range": log.reward_range or assumed_range(r), "memo": memo}
     value = value_interval(target, r, q, **options)
     return value, lift_interval(target, baseline, r, q, **options)
 
@@ -138,17 +166,16 @@ def betting_intervals(
             "interval='betting' is a guarantee, so it needs a stated `reward_range`, "
             "and a log without row weights or units."
         )
+    limits = log.reward_range
+
+    def bet(w: Floats, level: float) -> Interval:
+        low, high = betting_interval(w, log.reward, limits, level)
+        return (low, high) if low <= high else limits
+
     w = policies[0].rows.w
     other = policies[1].rows.w if len(policies) > 1 else np.ones(len(log))
-    ours, theirs = (
-        betting_interval(z, log.reward, log.reward_range, (1 + level) / 2)
-        for z in (w, other)
-    )
-    lift = ours[0] - theirs[1], ours[1] - theirs[0]
-    return betting_interval(w, log.reward, log.reward_range, level), lift
-
-
-INTERVALS = {"auto": likelihood_intervals, "betting": betting_intervals}
+    ours, theirs = (bet(z, (1 + level) / 2) for z in (w, other))
+    return bet(w, level), (ours[0] - theirs[1], ours[1] - theirs[0])
 
 
 # %% ../../nbs/internals/61_scoring.ipynb #30601e70

@@ -1,14 +1,39 @@
-"""CPU time of `evaluate`, input checks included. Run with OMP_NUM_THREADS=1."""
+"""CPU time and memory of `evaluate`, with the making of the `Log` and all input checks.
 
+OMP_NUM_THREADS=1 python tests/benchmarks/bench_evaluate.py [--obp PYTHON] [--model K]
+
+PYTHON is the interpreter of an environment that has obp 0.5.7. It gets the same arrays,
+and the estimators that both libraries have must agree to 1e-9.
+"""
+
+import argparse
+import json
+import subprocess
+import tempfile
 import time
 import tracemalloc
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 
 import offpolicy_nb as op
 from offpolicy_nb.evaluation.reward_models import cross_fit_rewards
+
+TAU = 20.0
+SHAPES = [(1000, 10), (1_000_000, 10), (100_000, 1000)]
+SIX = ["ips", "snips", "dm", "dr", "sndr", "switch_dr"]
+# Our options, and obp's job to compare with.
+JOBS = {
+    "six estimators": (
+        {"estimators": SIX, "threshold": TAU, "interval": None},
+        "estimates",
+    ),
+    "with intervals": ({"estimators": SIX, "threshold": TAU}, "intervals"),
+    "tuned SWITCH-DR": ({"estimators": "switch_dr", "interval": None}, "tuning"),
+    "default call": ({}, "intervals"),
+}
 
 
 def tables(n, k):
@@ -34,37 +59,75 @@ def measure(job, repeats):
     return min(times), peak
 
 
-def evaluate(a, r, propensity, policy, q, interval):
+def ask_obp(python, jobs, **arrays):
+    """obp's seconds and values for each job; nothing without an interpreter."""
+    if python is None:
+        return {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, array in arrays.items():
+            np.save(Path(folder, name), array)
+        command = [python, Path(__file__).with_name("obp_peer.py"), jobs, folder]
+        return json.loads(subprocess.check_output(command))
+
+
+def evaluate(a, r, propensity, policy, q, **options):
     log = op.Log(None, a, r, propensity, actions=range(q.shape[1]))
-    return op.evaluate(log, policy, q, interval=interval)
+    return op.evaluate(log, policy, q, **options)
 
 
-def given_predictions(n, k):
+def check_agreement(ours, peer):
+    theirs = peer["estimates"]["values"] | peer["clipped"]["values"]
+    gap = np.max([abs(ours[name] - value) for name, value in theirs.items()])
+    assert gap < 1e-9, (ours, theirs)
+    print(f"  {len(theirs)} estimators agree with obp to {gap:.1e}")
+
+
+def given_predictions(n, k, python):
     a, r, mu, pi, q = tables(n, k)
-    for logging, propensity in {"logged": mu[np.arange(n), a], "rows": mu}.items():
-        for interval in (None, "auto"):
-            job = partial(evaluate, a, r, propensity, pi, q, interval)
-            seconds, peak = measure(job, 20 if n <= 1000 else 3)
-            print(
-                f"n={n:<9,} K={k:<5} {logging:6} interval={interval!s:4} "
-                f"{1000 * seconds:7.1f} ms {peak:5.0f} MB"
-            )
+    p = mu[np.arange(n), a]
+    jobs = "estimates,clipped,intervals,tuning"
+    peer = ask_obp(python, jobs, a=a, r=r, p=p, pi=pi, q=q, tau=TAU)
+    print(f"n = {n:,}, K = {k:,}")
+    for logging, propensity in {"logged": p, "whole rows": mu}.items():
+        call = partial(evaluate, a, r, propensity, pi, q)
+        if peer:
+            check_agreement(call(**JOBS["six estimators"][0]).estimates, peer)
+        for name, (options, rival) in JOBS.items():
+            seconds, peak = measure(partial(call, **options), 20 if n <= 1000 else 3)
+            line = f"  {logging:11}{name:16}{1000 * seconds:7.1f} ms {peak:4.0f} MB"
+            if peer:
+                theirs = peer[rival]["seconds"]
+                line += f"   obp {1000 * theirs:7.1f} ms {theirs / seconds:5.1f}x"
+            print(line, flush=True)
 
 
-def automatic_model(n, k):
+def automatic_model(n, k, python):
     rng = np.random.default_rng(0)
     x, a = rng.normal(size=(n, 20)), rng.integers(k, size=n)
     shared = (x[:, [5]] > 0) + np.sin(2 * x[:, [6]])
     truth = expit(x[:, :5] @ rng.normal(scale=0.5, size=(5, k)) + shared)
-    log = op.Log(x, a, rng.random(n) < truth[np.arange(n), a], 1 / k)
+    r = 1.0 * (rng.random(n) < truth[np.arange(n), a])
     start = time.process_time()
-    q = cross_fit_rewards(log)
+    q = cross_fit_rewards(op.Log(x, a, r, 1 / k))
     seconds, error = time.process_time() - start, np.mean((q - truth) ** 2)
-    print(f"auto model n={n:,} K={k}: {seconds:.1f} s, squared error {error:.4f}")
+    print(f"reward model, n = {n:,}, K = {k}: {seconds:.1f} s, error {error:.4f}")
+    for peer in ask_obp(python, "model", x=x, a=a, r=r, truth=truth).values():
+        theirs, error = peer["seconds"], peer["values"]["error"]
+        print(f"  obp {theirs:.1f} s, error {error:.4f}: {theirs / seconds:.1f}x")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--obp", help="a Python interpreter that can import obp")
+    parser.add_argument("--model", type=int, help="time reward models with K actions")
+    parser.add_argument("--shape", type=int, nargs=2, help="only this n and K")
+    args = parser.parse_args()
+    if args.model:
+        automatic_model(100_000, args.model, args.obp)
+        return
+    for shape in [args.shape] if args.shape else SHAPES:
+        given_predictions(*shape, args.obp)
 
 
 if __name__ == "__main__":
-    for shape in [(1000, 10), (1_000_000, 10), (100_000, 1000)]:
-        given_predictions(*shape)
-    for k in (10, 100):
-        automatic_model(100_000, k)
+    main()

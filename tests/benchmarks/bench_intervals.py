@@ -1,6 +1,9 @@
 """Coverage, width and speed of the default 95% intervals, on problems with known truth.
 
 python tests/benchmarks/bench_intervals.py [--repeats N] [--seed S] [--only TEXT]
+
+With --evaluate, each log goes through `op.evaluate`, which cross-fits its own model on
+noisy features. Where the setting's model is wrong or absent, the features are useless.
 """
 
 import argparse
@@ -10,7 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, softmax
 
+import offpolicy_nb as op
 from offpolicy_nb.evaluation.intervals import Target, lift_interval, value_interval
+from offpolicy_nb.evaluation.reward_models import cross_fit_rewards
 
 CONTEXTS = 2000
 
@@ -77,6 +82,8 @@ class Population:
             if s.model == "wrong"
             else expit(s.signal * (logits + 0.2 * noise))
         )
+        useless = rng.spawn(1)[0].normal(size=noise.shape)
+        self.features = (logits + 0.2 * noise if s.model == "good" else useless)[:, :5]
         if s.rate:
             self.mean, self.q = (m * s.rate / m.mean() for m in (self.mean, self.q))
         self.mu = softmax(s.sharpness * taste, axis=1)
@@ -99,8 +106,8 @@ class Population:
         d, missing = (policy * self.q * taken).sum(1), (policy * ~taken).sum(1)
         return Target(w[x, a], d[x], w.max(), w[taken].min(), missing[x])
 
-    def draw(self, rng):
-        """One log: the two targets, rewards, predictions and interval options."""
+    def rows(self, rng):
+        """One log: contexts, actions, rewards and interval options."""
         s, units = self.s, self.s.n // self.s.unit_size
         unit = np.arange(units) if s.unit_size == 1 else rng.integers(units, size=s.n)
         x, luck = rng.integers(CONTEXTS, size=units)[unit], rng.random(units)[unit]
@@ -119,7 +126,12 @@ class Population:
             kept = (r > 0) | (rng.random(s.n) < s.keep)
             x, a, r = x[kept], a[kept], r[kept]
             options["weight"] = np.where(r > 0, 1, 1 / s.keep)
-        q = None if s.model == "none" else self.q[x, a]
+        return x, a, r, options
+
+    def draw(self, rng):
+        """One log: the two targets, rewards, predictions and interval options."""
+        x, a, r, options = self.rows(rng)
+        q = None if self.s.model == "none" else self.q[x, a]
         return (
             self.target(self.pi, x, a),
             self.target(self.constant, x, a),
@@ -146,11 +158,29 @@ def both_methods(target, constant, r, q, options):
     return ours, [normal_interval(z, **options) for z in (y, y - r, y - y0)]
 
 
-def study(setting, repeats, seed=0):
+def through_evaluate(world, rng):
+    """`both_methods` by way of `op.evaluate`, with one cross-fitted model for both."""
+    x, a, r, options = world.rows(rng)
+    mu, i = world.mu[x], np.arange(len(a))
+    # The jitter stops a uniform logger's whole rows from being inferred.
+    propensity = mu if world.s.known else mu[i, a] * (1 - 1e-8 * rng.random(len(a)))
+    log = op.Log(world.features[x], a, r, propensity, range(mu.shape[1]), **options)
+    q, policies = cross_fit_rewards(log), (world.pi[x], world.constant[x])
+    ev, paired = (op.evaluate(log, policies[0], q, "dr", baseline=b) for b in (None, 1))
+    y, y0 = ((p * q).sum(1) + p[i, a] / mu[i, a] * (r - q[i, a]) for p in policies)
+    ours = [ev.interval, ev.lift_interval, paired.lift_interval]
+    return ours, [normal_interval(z, **options) for z in (y, y - r, y - y0)]
+
+
+def directly(world, rng):
+    return both_methods(*world.draw(rng))
+
+
+def study(setting, repeats, seed=0, method=directly):
     """Coverage and median width, each as (method, quantity)."""
     rng = np.random.default_rng(seed)
     world = Population(setting, rng)
-    ends = np.array([both_methods(*world.draw(rng)) for _ in range(repeats)])
+    ends = np.array([method(world, rng) for _ in range(repeats)])
     low, high = ends[..., 0], ends[..., 1]
     covered = (low <= world.truths) & (world.truths <= high)
     return covered.mean(0), np.median(high - low, axis=0)
@@ -179,12 +209,14 @@ def main():
     parser.add_argument("--repeats", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", help="settings whose name contains this")
+    parser.add_argument("--evaluate", action="store_true", help="test the whole call")
     args = parser.parse_args()
+    method = through_evaluate if args.evaluate else directly
     print("Each cell: our coverage (normal DR's), and our median width over its width")
     print(f"{'':20}{'value':24}{'lift over logger':24}lift over a constant")
     for name, setting in SETTINGS.items():
         if args.only in name:
-            cover, width = study(setting, args.repeats, args.seed)
+            cover, width = study(setting, args.repeats, args.seed, method)
             ratios = width[0] / np.maximum(width[1], 1e-12)
             cells = [
                 f"{a:.3f} ({b:.3f}) {c:.3g}x"
