@@ -129,7 +129,7 @@ HINDSIGHT = np.r_[0, EDGES[(EDGES >= 1) & (EDGES <= 2**20)][::2], np.inf]
 
 # %% ../../nbs/47_uci.ipynb #3fc8c866
 def contestants(s: Rows[Floats], mu: Floats) -> tuple[dict[str, float], Floats]:
-    """Every estimate, then SWITCH-DR at `HINDSIGHT`; `mu` is for the policy's actions."""
+    """The estimates, and SWITCH-DR at `HINDSIGHT`. `mu` is at the policy's action."""
     pairs = np.ones((len(mu), 1)), mu[:, None]
     profile, zero = SwitchProfile.of(s, *pairs), np.zeros(len(mu))
     tau, trimmed = SwitchProfile.of(Rows(s.w, s.r, zero, zero), *pairs).best(1)
@@ -155,7 +155,7 @@ def contestants(s: Rows[Floats], mu: Floats) -> tuple[dict[str, float], Floats]:
 class Settings:
     sets: tuple[str, ...] = tuple(UCI)
     rewards: tuple[str, ...] = ("clean", "noisy")
-    sizes: tuple[int, ...] = (200, 2000)  # each is cut to the size of the data set
+    sizes: tuple[int, ...] = (200, 5000)  # each is cut to the size of the data set
     repeats: int = 500
     seed: int = 0
 
