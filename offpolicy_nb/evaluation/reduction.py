@@ -104,8 +104,8 @@ def _tail(overlap: Overlap, draws: float, count: Any) -> tuple[float, float] | N
     if overlap.max_weight < 2 * edge or overlap.max_weight < draws / 10:
         return None
     lost = overlap.unsupported
-    lost = np.average(lost, weights=count) if np.ndim(lost) else 0.0
-    share = float(overlap.profile.mass[0, first:].sum() / draws - lost)
+    beyond = np.average(lost, weights=count) if np.ndim(lost) else 0.0
+    share = float(overlap.profile.mass[0, first:].sum() / draws - beyond)
     return (edge, share) if share > 1e-9 else None
 
 
