@@ -9,17 +9,28 @@ if TYPE_CHECKING:
     from .data.reader import read_log
     from .engine.policy_file import load_policy
     from .workflow.ate import ate
+    from .workflow.diagnose import diagnose
     from .workflow.evaluate import evaluate
     from .workflow.learn import learn
 
 __version__ = "0.1.0"
-__all__ = ["Log", "LogError", "ate", "evaluate", "learn", "load_policy", "read_log"]
+__all__ = [
+    "Log",
+    "LogError",
+    "ate",
+    "diagnose",
+    "evaluate",
+    "learn",
+    "load_policy",
+    "read_log",
+]
 
 # Each name loads on first use, so that evaluating arrays never imports torch.
 _HOMES = {
     "Log": "core.log",
     "LogError": "core.errors",
     "ate": "workflow.ate",
+    "diagnose": "workflow.diagnose",
     "evaluate": "workflow.evaluate",
     "learn": "workflow.learn",
     "load_policy": "engine.policy_file",

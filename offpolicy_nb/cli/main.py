@@ -15,13 +15,21 @@ from .. import __version__
 from ..core.errors import LogError
 from .apply import apply
 from .demo import demo
+from .diagnose import diagnose
 from .evaluate import evaluate
 from .learn import learn
 from .options import flattened
 from .reproduce import reproduce
 
 # %% ../../nbs/internals/89_main.ipynb #a55987c6
-COMMANDS: list[Callable[..., None]] = [demo, learn, evaluate, apply, reproduce]
+COMMANDS: list[Callable[..., None]] = [
+    demo,
+    learn,
+    evaluate,
+    diagnose,
+    apply,
+    reproduce,
+]
 
 
 # %% ../../nbs/internals/89_main.ipynb #a34e36b3

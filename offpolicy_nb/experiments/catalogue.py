@@ -11,5 +11,6 @@ EXPERIMENTS = {
     "mnist": "Bandit MNIST in six settings (paper, Figures 4 and 6 to 11)",
     "cifar": "Bandit CIFAR-10 with ResNet-18 (paper, Figures 12 to 14)",
     "uci": "Estimators on ten UCI sets, as CDFs of relative MSE (slides, part I)",
+    "border": "Where Q-learning wins, by model capacity and hidden confounding",
     "optdigits": "Low-rank policies on Optdigits, panels (a) to (c) (slides, part II)",
 }

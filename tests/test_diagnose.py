@@ -1,0 +1,199 @@
+"""`diagnose` on logs with known faults, through the function and the command."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.linear_model import Ridge
+
+import offpolicy_nb as op
+from offpolicy_nb.cli.main import main
+from offpolicy_nb.core.policy import decide
+from offpolicy_nb.core.problems import draw_actions, synthetic_problem
+from offpolicy_nb.evaluation.reduction import Design
+from offpolicy_nb.evaluation.tallies import tally
+from offpolicy_nb.learning.confounding import at_most, confound, imitation_test
+
+N = 2000
+
+
+@pytest.fixture(scope="module")
+def problem():
+    return synthetic_problem(3, 3, skew=0.5)
+
+
+@pytest.fixture(scope="module")
+def log(problem):
+    return problem.sample(N).log
+
+
+def status(diagnosis):
+    return {f.check: f.status for f in diagnosis.findings}
+
+
+def arms(probs, n=N):
+    rows = np.broadcast_to(probs, (n, np.shape(probs)[-1]))
+    return draw_actions(rows, np.random.default_rng(0))
+
+
+def test_a_sound_log_passes_and_agrees_with_evaluate(log):
+    found, ev = op.diagnose(log, 1), op.evaluate(log, 1, None, interval=None)
+    assert set(status(found).values()) == {"ok"} and not found.warnings
+    assert found.hidden_input is False and found.propensities_fit is True
+    assert found.effective_n == pytest.approx(ev.effective_n)
+    assert found.mean_weight == pytest.approx(ev.mean_weight)
+    assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["n"] == N
+    assert len(found.plot().axes) == 3
+
+
+def test_a_hidden_input_is_found_and_measured(problem):
+    found = op.diagnose(confound(problem, 0.1).sample(N).log)
+    assert found.hidden_input is True and found.propensities_fit
+    assert found.imitation.nats == pytest.approx(0.1, abs=0.03)
+    assert "outside the features" in found.warnings[0]
+
+
+def test_a_feature_left_out_is_a_hidden_input(log):
+    blind = op.Log(None, log.action, log.reward, log.propensity)
+    assert imitation_test(blind).reason == "repeats"
+
+
+def test_sparse_features_are_read(log):
+    x = sparse.csr_array(log.context)
+    test = imitation_test(op.Log(x, log.action, log.reward, log.propensity))
+    assert test.hidden_input is False
+
+
+def test_without_propensities_nothing_is_claimed(log):
+    found = op.diagnose(op.Log(None, log.action, log.reward))
+    assert found.hidden_input is None and found.propensities_fit is None
+    assert found.approximate and status(found)["propensities"] == "unknown"
+
+
+@pytest.mark.parametrize("n", [1, 2, 30])
+def test_a_short_log_cannot_tell(log, n):
+    found = op.diagnose(log.take(slice(n)))
+    assert found.hidden_input is None and status(found)["sample size"] == "problem"
+
+
+def test_an_unlogged_override_contradicts_the_propensities(log):
+    action = np.where(np.arange(N) % 5, log.action, 0)
+    found = op.diagnose(op.Log(log.context, action, log.reward, log.logger))
+    assert found.propensities_fit is False and found.hidden_input is None
+    assert found.actions["status"][0] == "contradicted"
+
+
+def test_a_wrong_column_is_caught_without_whole_rows():
+    action = arms([0.7, 0.3])
+    found = op.diagnose(op.Log(None, action, action, np.where(action, 0.3, 0.4)))
+    assert list(found.actions["status"]) == ["contradicted", "ok"]
+
+
+def test_unsupported_choices_are_measured():
+    x = np.arange(N)[:, None] % 4
+    mu = np.where(x == 0, [1.0, 0.0], [0.5, 0.5])
+    action = arms(mu)
+    whole = op.diagnose(op.Log(x, action, action, mu), 1)
+    assert whole.unsupported == pytest.approx(0.25) and whole.propensities_fit
+    part = op.diagnose(op.Log(x, action, action, mu[np.arange(N), action]), 1)
+    assert part.unsupported is None and part.propensities_fit
+    assert status(whole)["overlap"] == status(part)["overlap"] == "problem"
+
+
+def test_a_policy_that_copies_the_log_is_flagged():
+    action = arms([0.5, 0.5])
+    found = op.diagnose(op.Log(None, action, action, 0.5), action)
+    assert "seen these rows" in found.warnings[0]
+
+
+def test_a_heavy_tail_is_flagged():
+    p = np.random.default_rng(1).random(N) ** 1.5
+    found = op.diagnose(op.Log(None, np.arange(N) % 2, np.zeros(N), p))
+    assert found.tail_shape > 1 and status(found)["weight tail"] == "problem"
+
+
+def test_row_weights_undo_subsampling():
+    action = arms([0.5, 0.5], 4 * N)
+    action = action[(action == 1) | (np.arange(4 * N) % 4 == 0)]
+    p = np.full(len(action), 0.5)
+    assert not op.diagnose(op.Log(None, action, action, p)).propensities_fit
+    weighted = op.Log(None, action, action, p, weight=np.where(action, 1, 4))
+    assert op.diagnose(weighted).propensities_fit
+
+
+def test_rows_of_one_unit_count_once():
+    action, unit = np.repeat([0] * 13 + [1] * 7, 100), np.repeat(np.arange(20), 100)
+    given = None, action, action, np.full(N, 0.5)
+    assert not op.diagnose(op.Log(*given)).propensities_fit
+    found = op.diagnose(op.Log(*given, unit=unit))
+    assert found.propensities_fit and found.effective_units == pytest.approx(20)
+    assert len(set(unit[at_most(op.Log(*given, unit=unit), 500, 0)])) == 5
+
+
+def test_tallies_of_parts_add_up(log):
+    weight, unit = 1.0 + np.arange(N) % 3, np.arange(N) // 10
+    log = op.Log(None, log.action, log.reward, log.logger, weight=weight, unit=unit)
+    whole, a, b = (
+        tally(part, decide(2, part), Design(part.propensity, part.logger))
+        for part in (log, log.take(slice(700)), log.take(slice(700, None)))
+    )
+    for name, value in vars(a + b).items():
+        expected = getattr(whole, name)
+        assert np.allclose(*(getattr(z, "sums", z) for z in (value, expected))), name
+
+
+def test_a_large_log_is_sampled_and_says_so():
+    action = arms([0.5, 0.5], 50_000)
+    found = op.diagnose(op.Log(None, action, action, 0.5))
+    assert found.n == 50_000 and "sample of 20,000" in found.summary()
+    found = op.diagnose(op.Log(None, action, action), 1 - np.roll(action, 1))
+    assert found.n == 10_000 and "sample of 10,000" in found.summary()
+
+
+def test_an_unfitted_learner_is_cross_fitted(log):
+    assert "cross-fitted" in op.diagnose(log, Ridge()).notes[0]
+
+
+def test_bad_input_is_refused(log, problem):
+    with pytest.raises(op.LogError, match="needs a Log"):
+        op.diagnose(pd.DataFrame())
+    with pytest.raises(op.LogError, match="not one of"):
+        op.diagnose(log, "absent")
+    with pytest.raises(op.LogError, match="nats must be"):
+        confound(replace(problem, logger=problem.logger[:100]), 5)
+
+
+def test_the_command_prints_json(tmp_path, capsys):
+    arm = np.array(["a", "b"])[arms([0.5, 0.5])]
+    pd.DataFrame({"arm": arm, "r": np.arange(N) % 2, "x": np.arange(N) % 7}).to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    options = ["--action", "arm", "--reward", "r", "--propensity", "1/2", "--json"]
+    with pytest.raises(SystemExit) as stop:
+        main(["diagnose", str(tmp_path / "log.csv"), "--features", "x", *options])
+    found = json.loads(capsys.readouterr().out)
+    assert stop.value.code == 0
+    assert found["hidden_input"] is False and found["warnings"] == []
+
+
+def test_hillstrom_is_a_clean_trial(data_dir):
+    (path,) = (data_dir / "hillstrom").glob("*.csv*")
+    log = op.read_log(
+        path, action="segment", reward="visit", propensity=1 / 3, features=["recency"]
+    )
+    assert set(status(op.diagnose(log)).values()) == {"ok"}
+
+
+@pytest.mark.parametrize(("logger", "hidden"), [("random", False), ("bts", True)])
+def test_thompson_sampling_reads_more_than_the_features(data_dir, logger, hidden):
+    log = op.read_log(
+        data_dir / "obd" / logger / "men" / "men.csv.gz",
+        action="item_id",
+        reward="click",
+        propensity="propensity_score",
+        features=["position", "user_feature_0"],
+    )
+    assert op.diagnose(log).hidden_input is hidden
