@@ -23,7 +23,7 @@ def threshold_grid(w: Floats, size: int = 21) -> Floats:
     positive = w[w > 0]
     if not positive.size:
         return np.zeros(1)
-    return np.r_[0, np.unique(np.geomspace(positive.min(), positive.max(), size))]
+    return np.union1d([0.0], np.geomspace(positive.min(), positive.max(), size))
 
 
 # %% ../../nbs/90_comparators.ipynb #79486071
