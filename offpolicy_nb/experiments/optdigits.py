@@ -10,6 +10,7 @@ __all__ = [
     "Settings",
     "digest",
     "figures",
+    "logistic_error",
     "problems",
     "run",
 ]
@@ -37,7 +38,7 @@ from ..core import style
 from ..core.problems import Problem, Simulation, classification_problem
 from ..core.weights import importance_weights, ips
 from ..data.datasets import Dataset, uci
-from ..engine.batches import Data, Objective
+from ..engine.batches import Batch, Data, Objective
 from ..engine.models import MLP, Params, affine
 from ..engine.recipes import Recipe, cosine
 from ..engine.trainer import train
@@ -60,8 +61,15 @@ class LowRank(MLP):
 
 
 # %% ../../nbs/56_optdigits.ipynb #ed95cb3e
+def logistic_error(scores: Tensor, batch: Batch) -> Tensor:
+    """Q-learning for 0/1 rewards: scores are the log-odds of a reward."""
+    odds = batch.logged(scores)
+    return batch.mean(torch.nn.functional.softplus(odds) - batch["reward"] * odds)
+
+
 LEARNERS: dict[str, list[Objective]] = {
     "Q-learning": [squared_error],
+    "logistic Q": [logistic_error],
     "IPW": [IW()],
     "clipped IPW": [clipped_ipw(3), clipped_ipw(100)],
     "POEM": [POEM(1.0), POEM(10.0)],
@@ -194,7 +202,8 @@ def digest(tables: Tables) -> pd.DataFrame:
 
 # %% ../../nbs/56_optdigits.ipynb #106d7bb6
 def _by_rank(ax: Any, rows: pd.DataFrame, logger: float) -> None:
-    rows = rows[(rows["log"] == "first") & rows["learner"].isin(["Q-learning", "IPW"])]
+    shown = rows["learner"].isin(["Q-learning", "logistic Q", "IPW"])
+    rows = rows[shown & (rows["log"] == "first")]
     for i, (name, own) in enumerate(rows.groupby("learner", sort=False)):
         ax.errorbar(
             own["rank"], own["value"], 2 * own["se"], label=name, **style.line(i)
