@@ -131,3 +131,20 @@ def test_actg_175_agrees_with_the_trial_s_arm_means(data_dir, propensity):
     effect = op.ate(log, 1, 0)
     assert effect.naive == pytest.approx(403.172 - 336.139, abs=0.01)
     assert covers(effect, effect.naive) and effect.interval[0] > 40
+
+
+def test_estimated_propensities_cover_under_a_wavy_logger():
+    """The likelihood interval alone covers about 40% of these logs."""
+
+    def draw(n, seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(n, 6))
+        score = np.sin(2 * x[:, 0]) + np.abs(x[:, 1]) - 0.8 + 0.5 * np.sign(x[:, 2])
+        q = [0.3, 0.15] + np.outer(1 / (1 + np.exp(-3 * score)), [0.3, 0.7])
+        action = 1 * (rng.random(n) < 0.1 + 0.8 / (1 + np.exp(-2 * score)))
+        reward = q[np.arange(n), action] + rng.uniform(-0.15, 0.15, n)
+        return op.Log(x, action, reward, reward_range=(0, 1)), np.diff(q).mean()
+
+    effect = draw(200_000, 0)[1]
+    intervals = [op.ate(draw(1000, seed)[0], 1, 0).interval for seed in range(100, 108)]
+    assert sum(low <= effect <= high for low, high in intervals) >= 7

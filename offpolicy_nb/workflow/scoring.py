@@ -42,6 +42,7 @@ from ..evaluation import estimators as formulas
 from ..evaluation.betting import betting_interval, weights_too_large
 from ..evaluation.clipping import choose_threshold, clipped_dr_terms
 from ..evaluation.estimators import Rows, Terms
+from ..evaluation.propensity_models import allow_for_fitting
 from ..evaluation.reduction import Reduced
 from ..evaluation.switch import switch_dr_terms
 from ..evaluation.switches import SWITCHES
@@ -153,7 +154,14 @@ def likelihood_intervals(
     options: dict[str, Any] = {"level": level, "weight": log.weight, "unit": log.unit}
     options |= {"reward_range": log.reward_range or assumed_range(r), "memo": memo}
     value = value_interval(target, r, q, **options)
-    return value, lift_interval(target, baseline, r, q, **options)
+    lift = lift_interval(target, baseline, r, q, **options)
+    if log.propensity is not None:
+        return value, lift
+    # Estimated weights need not balance exactly, as the likelihood supposes.
+    rows = [p.rows for p in policies] + [formulas.Rows(np.ones(len(r)), r, r, r)]
+    if baseline is not target:
+        lift = allow_for_fitting(lift, rows[:2], log, level)
+    return allow_for_fitting(value, rows[:1], log, level), lift
 
 
 # %% ../../nbs/internals/61_scoring.ipynb #614deeeb
