@@ -28,6 +28,7 @@ from ..engine.resnet import Augment, ResNet18
 from ..engine.steps import speed_for
 from ..engine.trainer import train
 from . import neural
+from .neural_figures import claims, learning_curves
 from .records import Tables
 from .runner import Experiment
 from .settings import lookup, name_of
@@ -169,8 +170,21 @@ def digest(tables: Tables) -> pd.DataFrame:
     return tables["results"].groupby(case, sort=False)[shown].mean().reset_index()
 
 
+# %% ../../nbs/internals/76_cifar.ipynb #3a189eb5
+def _titled(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with a title for each panel, and a key for each model."""
+    case = table["logger"] + ", offset " + table["offset"].map("{:g}".format)
+    model = table.groupby(["seed", "lr", "weight_decay"]).ngroup()
+    return table.assign(case=case, model=model, best_value=table["offset"] + 1)
+
+
 def figures(tables: Tables) -> dict[str, Any]:
-    return {}
+    curves = _titled(tables["curves"])
+    return {
+        "values": claims(_titled(tables["results"]), "case"),
+        "test": learning_curves(curves, "case", "test_accuracy", "model"),
+        "train": learning_curves(curves, "case", "train_accuracy", "model"),
+    }
 
 
 EXPERIMENT = Experiment(

@@ -41,6 +41,7 @@ from ..engine.steps import speed_for
 from ..engine.trainer import History, train
 from ..learning.objectives import IW, full_feedback, squared_error
 from . import neural
+from .neural_figures import claims, learning_curves
 from .records import Tables
 from .runner import Experiment
 from .settings import lookup, name_of
@@ -96,7 +97,7 @@ def _predictions(
 ) -> list[Floats]:
     """(draws, n, K) predicted rewards for the training and the validation rows."""
     outside = np.tile(fold != np.arange(2)[:, None], (s.draws, 1))
-    model = MLP([784, s.hidden, 10], range(s.seed, s.seed + 2 * s.draws))
+    model = MLP([sets[0].x.shape[2], s.hidden, 10], range(s.seed, s.seed + 2 * s.draws))
     train(
         model,
         Data(sets[0].x, **sets[0].fields, weight=outside),
@@ -159,7 +160,9 @@ def run(s: Settings, dataset: Dataset, device: torch.device) -> Tables:
         q = _predictions(s, sets, folds(draws[0][0].log, 2, s.seed), device)
         sets = list(map(_with_model, sets, draws, q))
     m = s.draws * s.inits
-    model = MLP([784, s.hidden, 10], range(1000 * s.seed, 1000 * s.seed + m))
+    model = MLP(
+        [sets[0].x.shape[2], s.hidden, 10], range(1000 * s.seed, 1000 * s.seed + m)
+    )
     curves = neural.Curves(model, {"test": test}, s.epochs, s.epochs)
     history = train(
         model,
@@ -196,7 +199,10 @@ def digest(tables: Tables) -> pd.DataFrame:
 
 
 def figures(tables: Tables) -> dict[str, Any]:
-    return {}
+    return {
+        "values": claims(tables["results"], "variant"),
+        "curves": learning_curves(tables["curves"], "variant", "test_accuracy", "init"),
+    }
 
 
 EXPERIMENT = Experiment(

@@ -12,6 +12,7 @@ __all__ = [
     "is_q",
     "on_log",
     "parts",
+    "pil_iml",
     "policy_of",
     "q_logistic",
     "q_softmax",
@@ -37,6 +38,7 @@ from ..data.datasets import Dataset
 from ..engine.batches import Batch, Data, Objective, as_tensor
 from ..engine.models import Stack
 from ..learning.objectives import IW, log_probabilities, squared_error
+from ..learning.pil_iml import PILIML
 from .settings import name_of
 
 # %% ../../nbs/internals/75_neural.ipynb #b9e40e38
@@ -92,11 +94,18 @@ def q_softmax(scores: Tensor, batch: Batch) -> Tensor:
 
 
 # %% ../../nbs/internals/75_neural.ipynb #a1a683d9
+def pil_iml(scores: Tensor, batch: Batch) -> Tensor:
+    """PIL-IML at its defaults. Its bound needs rewards that start from zero."""
+    return PILIML()(scores, Batch({**batch.fields, "reward": batch["success"]}))
+
+
+# %% ../../nbs/internals/75_neural.ipynb #6dac601b
 LEARNERS: dict[str, Objective] = {
     "q": squared_error,
     "q_logistic": q_logistic,
     "q_softmax": q_softmax,
     "iw": IW(),
+    "pil_iml": pil_iml,
     "cross_entropy": cross_entropy,
 }
 
