@@ -6,7 +6,6 @@
 __all__ = [
     "catalogue",
     "read_actions",
-    "read_candidates",
     "read_features",
     "read_floor",
     "read_range",
@@ -35,9 +34,16 @@ from offpolicy_nb.core.arrays import (
     require,
     require_rows,
 )
+from offpolicy_nb.core.labels import (
+    coded,
+    distinct,
+    label_array,
+    listing,
+    recode,
+    sort_labels,
+)
 
 from .errors import LogError
-from .labels import coded, distinct, listing, recode, sort_labels
 
 
 # %% ../../nbs/internals/05_columns.ipynb #0ababbc7
@@ -164,29 +170,6 @@ def catalogue(candidates: Any) -> list[Label] | None:
     """Every label in per-row lists of candidates, sorted; None for a sparse matrix."""
     if candidates is None or hasattr(candidates, "tocsr"):
         return None
+    lists = [pd.api.types.is_list_like(row) for row in candidates]
+    require(lists, label_array(list(candidates)), "candidates", "must be lists")
     return sort_labels(distinct(list(chain.from_iterable(candidates)), "candidates")[1])
-
-
-# %% ../../nbs/internals/05_columns.ipynb #62b71aa9
-def read_candidates(given: Any, action: Ints, actions: list[Label]) -> Any:
-    """A sparse boolean (n, K) of the actions on offer, from one or from label lists."""
-    if given is None:
-        return None
-    from scipy.sparse import csr_array
-
-    n, k = len(action), len(actions)
-    require_rows(given, n, "candidates")
-    if not hasattr(given, "tocsr"):
-        codes, labels = distinct(list(chain.from_iterable(given)), "candidates")
-        codes = recode(codes, labels, actions, "candidates, laid end to end,")
-        ends = np.cumsum([0, *map(len, given)])
-        given = csr_array((np.ones(len(codes), bool), codes, ends), (n, k))
-    if given.shape[1] != k:
-        raise LogError(f"candidates has {given.shape[1]:,} columns for {k:,} actions.")
-    offers = csr_array(given.astype(bool, copy=True))
-    offers.sum_duplicates()
-    offers.eliminate_zeros()
-    offered = offers[np.arange(n), action]
-    labelled = np.array(actions, dtype=object)[action]
-    require(offered, labelled, "action", "must be among its row's candidates")
-    return offers

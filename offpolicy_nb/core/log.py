@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import columns
+from . import columns, slots
 from .arrays import Floats, Ints, as_column, column_name
 from .labels import label_array, listing
 from .propensities import read_propensity
@@ -31,7 +31,7 @@ class Log:
     min_propensity: the least probability that the logger gives any action.
     weight: how many rounds each row stands for. unit: who each row is about.
     time: when it happened. candidates: the labels on offer in each row.
-    action_features: a table with a row for each action.
+    action_features: a table with a row for each action, by label or in order.
     """
 
     def __init__(
@@ -61,17 +61,17 @@ class Log:
         self.time = columns.read_time(time, n)
         self.propensity: Floats | None = None  # (n,), of the logged action
         self.logger: Floats | None = None  # (n, K), where whole rows are known
-        if propensity is not None:
+        self.candidates: Any = None  # sparse (n, K); so is `logger` then
+        if candidates is not None:
+            self.candidates, self.propensity, self.logger = slots.read_candidates(
+                candidates, propensity, self.action_index, self.actions
+            )
+        elif propensity is not None:
             self.propensity, self.logger = read_propensity(
                 propensity, self.action_index, self.actions, self.weight, self.unit
             )
         self.min_propensity = columns.read_floor(min_propensity, self.propensity)
-        self.candidates = columns.read_candidates(
-            candidates, self.action_index, self.actions
-        )
-        self.action_features = columns.read_features(
-            action_features, self.n_actions, "action_features"
-        )
+        self.action_features = slots.read_action_features(action_features, self.actions)
         self._parent: tuple[Log, Ints] | None = None
 
     def __len__(self) -> int:

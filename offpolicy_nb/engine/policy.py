@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..core.arrays import Floats, Ints, Label, chunks
 from ..core.errors import LogError
-from ..core.labels import label_array, positions
+from ..core.labels import label_array
 from ..core.log import Log
 from ..data.features import Encoder
 from .scorers import Scorer
@@ -82,12 +82,9 @@ class FittedPolicy:
         """The rows of `log` that training never saw; None for an unrelated log."""
         if self.training_rows is None:
             return None
-        seen = self.training_rows.by_origin(log)
-        if seen is None:
-            ours = positions(log.actions, self.actions)
-            x = self.encoder.transform(log.context, len(log))
-            seen = self.training_rows.by_content(x, ours[log.action_index])
-        return None if seen is None else np.flatnonzero(~seen)
+        return self.training_rows.unseen(
+            log, self.actions, lambda: self.encoder.transform(log.context, len(log))
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """A description for reports. Only `save` keeps the policy itself."""

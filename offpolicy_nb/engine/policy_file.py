@@ -34,6 +34,8 @@ from ..core.errors import LogError
 from ..core.files import atomic
 from ..data.features import Encoder
 from .forests import Forest
+from .pair_policy import PairPolicy
+from .pairs import Coding, PairCoding, PairScorer
 from .policy import FittedPolicy
 from .scorers import Constant, Constrained, Network, Softmax, Sum
 from .training_rows import TrainingRows
@@ -50,6 +52,10 @@ RECORDS: dict[str, Any] = {
     "forest": Forest,
     "sum": Sum,
     "constrained": Constrained,
+    "pair_policy": PairPolicy,
+    "pair_coding": PairCoding,
+    "coding": Coding,
+    "pair_scorer": PairScorer,
 }
 
 # Action labels that JSON lacks. Each is stored as its `str`.
@@ -129,7 +135,7 @@ def _checksum(text: str, arrays: Arrays) -> str:
 
 
 # %% ../../nbs/internals/39_policy_file.ipynb #e6ef4bfd
-def save_policy(policy: FittedPolicy, path: str | PathLike[str]) -> None:
+def save_policy(policy: FittedPolicy | PairPolicy, path: str | PathLike[str]) -> None:
     """Write `policy` to `path`, which is untouched if anything fails."""
     arrays: Arrays = {}
     text = json.dumps(_pack(policy, arrays))
@@ -161,7 +167,7 @@ def _read(path: Path) -> tuple[dict[str, str], Arrays]:
 
 
 # %% ../../nbs/internals/39_policy_file.ipynb #8fe5c19d
-def load_policy(path: str | PathLike[str]) -> FittedPolicy:
+def load_policy(path: str | PathLike[str]) -> FittedPolicy | PairPolicy:
     """Read a policy that this release, or any earlier one, saved."""
     metadata, arrays = _read(Path(path).expanduser())
     version, text = metadata.get("version", ""), metadata.get("policy", "")
@@ -173,7 +179,7 @@ def load_policy(path: str | PathLike[str]) -> FittedPolicy:
     if not version.isdecimal() or metadata.get("sha256") != _checksum(text, arrays):
         raise LogError(f"{path} is damaged: its contents do not match its checksum.")
     try:
-        policy: FittedPolicy = _unpack(json.loads(text), arrays)
+        policy: FittedPolicy | PairPolicy = _unpack(json.loads(text), arrays)
     except (LookupError, TypeError, ValueError) as error:
         raise LogError(f"{path} holds no policy that can be read: {error}") from error
     return policy

@@ -7,13 +7,15 @@ __all__ = ["Keys", "TrainingRows", "context_keys"]
 
 # %% ../../nbs/internals/37_training_rows.ipynb #106b0483
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.arrays import Bools, Ints, chunks
+from ..core.arrays import Bools, Ints, Label, chunks
+from ..core.labels import positions
 from ..core.log import Log
 from .scorers import Features
 
@@ -52,19 +54,29 @@ class TrainingRows:
     @classmethod
     def record(cls, log: Log, x: Features, rows: Ints) -> Self:
         """Remember `rows` of `log`, whose encoded contexts are `x`."""
-        root, positions = log.origin
+        root, places = log.origin
         keys, seen = context_keys(x), np.isin(np.arange(len(log)), rows)
         distinct, first, count = np.unique(keys, return_index=True, return_counts=True)
         action = np.where(count == 1, log.action_index[first], -1).astype(np.int32)
         kept = np.isin(distinct, keys[seen])
         digest = _digest(keys, log.action_index)
-        root_rows = np.asarray(positions)[rows]
+        root_rows = np.asarray(places)[rows]
         return cls(root, root_rows, digest, seen, distinct[kept], action[kept])
+
+    def unseen(
+        self, log: Log, actions: list[Label], encode: Callable[[], Features]
+    ) -> Ints | None:
+        """The rows of `log` that training never saw; None for an unrelated log."""
+        seen = self.by_origin(log)
+        if seen is None:
+            ours = positions(log.actions, actions)
+            seen = self.by_content(encode(), ours[log.action_index])
+        return None if seen is None else np.flatnonzero(~seen)
 
     def by_origin(self, log: Log) -> Bools | None:
         """Which rows were seen, if `log` was cut from the same whole."""
-        root, positions = log.origin
-        return np.isin(positions, self.root_rows) if root == self.root else None
+        root, places = log.origin
+        return np.isin(places, self.root_rows) if root == self.root else None
 
     def by_content(self, x: Features, action: Ints) -> Bools | None:
         """Which rows were seen, if these contexts and actions copy the training log."""

@@ -13,4 +13,5 @@ EXPERIMENTS = {
     "uci": "Estimators on ten UCI sets, as CDFs of relative MSE (slides, part I)",
     "border": "Where Q-learning wins, by model capacity and hidden confounding",
     "optdigits": "Low-rank policies on Optdigits, panels (a) to (c) (slides, part II)",
+    "criteo": "Nine policies on an advertising log (slides, the Criteo table)",
 }

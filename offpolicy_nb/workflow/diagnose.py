@@ -16,6 +16,7 @@ from ..core.arrays import Label
 from ..core.errors import LogError
 from ..core.log import Log
 from ..core.policy import Decisions
+from ..core.slots import needs_slots
 from ..evaluation.reduction import Design
 from ..evaluation.tallies import Tally, tail_shape, tally
 from ..learning.confounding import ImitationTest, at_most, imitation_test
@@ -114,10 +115,12 @@ def diagnose(log: Log, policy: Any = None, *, seed: int = 0) -> Diagnosis:
     if not isinstance(log, Log):
         kind = type(log).__name__
         raise LogError(f"diagnose needs a Log, not a {kind}. Make one with `read_log`.")
-    if log.candidates is not None:
-        raise LogError("diagnose cannot use a log whose `candidates` differ by row.")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise LogError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+    if needs_slots(log):
+        from offpolicy_nb.workflow.pair_checks import diagnose_pairs  # builds on this
+
+        return diagnose_pairs(log, policy, seed)
     part, decisions, design, notes = _prepare(log, policy, seed)
     test = imitation_test(log, seed)
     if 0 < test.rows < len(log):

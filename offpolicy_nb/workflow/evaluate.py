@@ -6,7 +6,7 @@
 __all__ = ["evaluate"]
 
 # %% ../../nbs/internals/64_evaluate.ipynb #da33bd84
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from math import inf
 from typing import Any
@@ -19,7 +19,7 @@ from offpolicy_nb.evaluation.propensity_models import (
     propensity_floor,
 )
 
-from ..core.arrays import Ints
+from ..core.arrays import Floats, Ints
 from ..core.columns import take_rows
 from ..core.errors import LogError
 from ..core.log import Log
@@ -31,7 +31,8 @@ from ..evaluation.switches import Switches, default_switches
 from . import scoring
 from .caveats import effective_rows, explain, unsupported_share
 from .evaluation import Evaluation as Evaluation
-from .held_out import Entrant, enter, scored_rows
+from .held_out import Entrant, scored_rows
+from .views import view_of
 
 
 # %% ../../nbs/internals/64_evaluate.ipynb #6d0b5848
@@ -43,8 +44,6 @@ def _check(
             f"evaluate needs a Log, not a {type(log).__name__}. Make one with "
             "`read_log` or `Log`."
         )
-    if log.candidates is not None:
-        raise LogError("evaluate cannot use a log whose `candidates` differ by row.")
     if interval not in ("auto", "betting", None):
         raise LogError(f"interval must be 'auto', 'betting' or None, not {interval!r}.")
     if interval == "betting" and log.propensity is None:
@@ -58,11 +57,13 @@ def _check(
 
 
 # %% ../../nbs/internals/64_evaluate.ipynb #ee5ff99a
-def _design(log: Log, seed: int) -> Design:
+def _design(
+    log: Log, seed: int, estimate: Callable[[], Floats] | None = None
+) -> Design:
     """The logged propensities, or else floored estimates."""
     if log.propensity is not None:
         return Design(log.propensity, log.logger, log.min_propensity)
-    logger = estimate_propensities(log, seed)
+    logger = estimate() if estimate else estimate_propensities(log, seed)
     floor = propensity_floor(len(log), log.n_actions)
     logged = Decisions(log.n_actions, probs=logger).at(log.action_index)
     return Design(np.maximum(logged, floor), logger, floor=floor)
@@ -197,16 +198,18 @@ def evaluate(
         switch tunes its own, and `.switch_thresholds` holds them.
     interval: "auto" (empirical likelihood), "betting" (guaranteed, wider) or None.
     baseline: a policy, in any of the same forms, to compare with instead of the logger.
+
+    For a log with candidates, every (n, K) table may be a sparse matrix.
     """
     _check(log, threshold, interval, level, seed)
+    view = view_of(log, seed)
+    log = view.log
     names = scoring.estimator_names(estimators, default_switches(log))
-    design = _design(log, seed)
+    design = _design(log, seed, view.logger)
     given = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
-    entrants = [
-        enter(p, name, log, design.propensity, seed) for name, p in given.items()
-    ]
+    entrants = [view.enter(p, name, design.propensity) for name, p in given.items()]
     rows = scored_rows(entrants, len(log))
-    predictions = reward_blocks(log, reward_model, seed, rows)
+    predictions = reward_blocks(log, view.rewards(reward_model), seed, rows)
     log, design, decisions = _restrict(log, design, entrants, rows)
     switches = Switches(names, threshold, log, decisions[0], design)
     policies = reduce_log(log, decisions, design, predictions, switches.watch)

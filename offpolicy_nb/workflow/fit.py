@@ -15,6 +15,7 @@ import pandas as pd
 
 from ..core.arrays import Label
 from ..core.results import Result, jsonable
+from ..engine.pair_policy import PairPolicy
 from ..engine.policy import FittedPolicy
 from .evaluation import Evaluation, headline
 from .scoring import Interval
@@ -28,10 +29,10 @@ if TYPE_CHECKING:
 class Fit(Result):
     """A learned policy, scored on rows that neither fitting nor choosing saw."""
 
-    policy: FittedPolicy
+    policy: FittedPolicy | PairPolicy
     evaluation: Evaluation  # of the policy, against the logger
     candidates: pd.DataFrame  # scored on the training rows, out of fold
-    best_constant: Label
+    best_constant: Label  # None if the plain rival is one ranking for everyone
     personalised: bool  # False if the policy takes `best_constant` everywhere
     # The best personalised policy against the best constant; None if there is none.
     personalisation: Evaluation | None
@@ -64,7 +65,19 @@ class Fit(Result):
 
 
 # %% ../../nbs/internals/67_fit.ipynb #336c31d8
+def _ranking_verdict(fit: Fit) -> str:
+    ev, plain = fit.personalisation, "one ranking of the actions for everyone"
+    if ev is None:
+        return "With no context, the policy ranks the actions on offer by themselves."
+    found = {"better": "beats", "worse": "does worse than"}.get(ev.verdict or "")
+    if fit.personalised:
+        return f"Personalising {found or 'is not shown to beat'} {plain}."
+    return f"The policy is {plain}: personalising did not clearly lead in training."
+
+
 def _personal_verdict(fit: Fit) -> str:
+    if fit.best_constant is None:
+        return _ranking_verdict(fit)
     ev, constant = fit.personalisation, f"always choosing {fit.best_constant!r}"
     if ev is None:
         return f"There is nothing to personalise on, so the policy is {constant}."
@@ -117,8 +130,11 @@ def _personal_lift(fit: Fit) -> str:
     low, high = ev.lift_interval
     decimals = 2 - int(np.floor(np.log10(high - low))) if low < high < np.inf else 3
     form = f"+,.{max(decimals, 0)}f"
+    rival = (
+        "the ranking" if fit.best_constant is None else f"always {fit.best_constant!r}"
+    )
     return (
-        f"The lift of the best personalised policy over always {fit.best_constant!r} "
+        f"The lift of the best personalised policy over {rival} "
         f"is {ev.lift:{form}} ({low:{form}} to {high:{form}}). "
     )
 
@@ -149,8 +165,9 @@ def _plot(fit: Fit) -> "Figure":
         if ev is not None:
             right.plot(ev.lift_interval, [place, place], "|-", color="C0")
             right.plot(ev.lift, place, "o", color="C0")
+    rival = "ranking" if fit.best_constant is None else "action"
     right.set_yticks(
-        [1, 0], ["policy over\nthe logger", "personalising\nover one action"]
+        [1, 0], ["policy over\nthe logger", f"personalising\nover one {rival}"]
     )
     right.axvline(0, color="0.3", linestyle="--")
     label = f"lift (bars: {100 * fit.evaluation.level:g}% interval)"

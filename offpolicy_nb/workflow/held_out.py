@@ -6,6 +6,7 @@
 __all__ = ["Entrant", "cross_fit_policy", "enter", "is_unfitted", "scored_rows"]
 
 # %% ../../nbs/internals/60_held_out.ipynb #476f4dcf
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,7 +92,14 @@ class Entrant:
 
 
 # %% ../../nbs/internals/60_held_out.ipynb #ceacc60b
-def enter(policy: Any, name: str, log: Log, propensity: Floats, seed: int) -> Entrant:
+def enter(
+    policy: Any,
+    name: str,
+    log: Log,
+    propensity: Floats,
+    seed: int,
+    ask: Callable[[Any, Log, str], Decisions] = decide,
+) -> Entrant:
     """Prepare any form of policy for scoring. `name` is what messages call it."""
     if is_unfitted(policy):
         note = (
@@ -103,7 +111,7 @@ def enter(policy: Any, name: str, log: Log, propensity: Floats, seed: int) -> En
         raise LogError(
             f"{name} is None. Give a label, probabilities or a fitted model."
         )
-    decisions = decide(policy, log, name)
+    decisions = ask(policy, log, name)
     unseen = policy.unseen_rows(log) if hasattr(policy, "unseen_rows") else None
     if unseen is not None:
         note = (

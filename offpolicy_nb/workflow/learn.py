@@ -10,16 +10,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ..core.arrays import Floats, Ints
 from ..core.errors import LogError
 from ..core.log import Log
 from ..core.policy import Decisions, decide
+from ..core.slots import needs_slots
 from ..core.splits import folds, split
 from ..evaluation.intervals import check_level
 from .evaluate import evaluate
 from .evaluation import Evaluation
 from .fit import Fit as Fit
+from .pair_search import search_pairs
 from .search import Finalists, search
 
 # %% ../../nbs/internals/68_learn.ipynb #f16ef145
@@ -33,12 +36,11 @@ def _check(log: Log, holdout: float, seed: int) -> None:
             f"learn needs a Log, not a {type(log).__name__}. Make one with "
             "`read_log` or `Log`."
         )
-    if log.candidates is not None:
-        raise LogError("learn cannot use a log whose `candidates` differ by row.")
-    if log.n_actions > MAX_ACTIONS:
+    if log.n_actions > MAX_ACTIONS and not needs_slots(log):
         raise LogError(
             f"learn handles up to {MAX_ACTIONS:,} actions, but the log has "
-            f"{log.n_actions:,}. Is the action column a number or an identifier?"
+            f"{log.n_actions:,}. Is the action column a number or an identifier? "
+            "For a large catalogue, give each row's `candidates`."
         )
     if not 0 < holdout < 1:
         raise LogError(f"holdout is a share between 0 and 1, so not {holdout}.")
@@ -67,8 +69,11 @@ def _score(
     """Against the logger and against the best constant, each part by its own search."""
     scored = log.take(np.concatenate([rows for rows, _ in parts]))
     results = [_decide(log.take(rows), found) for rows, found in parts]
-    q, *picks = (np.concatenate(column) for column in zip(*results, strict=True))
-    chosen, personalised, constant = (Decisions(log.n_actions, pick) for pick in picks)
+    tables, *picks = zip(*results, strict=True)
+    q = np.vstack(tables) if log.candidates is None else sparse.vstack(tables)
+    chosen, personalised, constant = (
+        Decisions(log.n_actions, np.concatenate(pick)) for pick in picks
+    )
 
     def run(policy: Decisions, baseline: Decisions | None) -> Evaluation:
         ev = evaluate(scored, policy, q, level=level, seed=seed, baseline=baseline)
@@ -83,8 +88,10 @@ def _score(
 # %% ../../nbs/internals/68_learn.ipynb #a5087cbc
 def _decide(log: Log, found: Finalists) -> tuple[Floats, Any, Any, Any]:
     """Predicted rewards, and the chosen, personalised and constant policy's actions."""
-    constant = decide(found.constant, log).chosen
-    personalised = decide(found.personalised or found.constant, log).chosen
+    constant, personalised = (
+        decide(policy.on(log) if hasattr(policy, "on") else policy, log).chosen
+        for policy in (found.constant, found.personalised or found.constant)
+    )
     chosen = constant if found.chosen is found.constant else personalised
     return found.rewards(log), chosen, personalised, constant
 
@@ -103,7 +110,8 @@ def learn(
 ) -> Fit:
     """Learn a policy, and estimate its value on rows that it never saw.
 
-    Tries each constant action, Q-learning and policy optimisation.
+    Tries each constant action, Q-learning and policy optimisation. With candidates,
+    action features or a wide sparse context, the policy is a `PairPolicy`.
     holdout: the share of rows, or of units, kept for scoring.
     refit: train on every row, and report a cross-fitted estimate instead.
     """
@@ -112,16 +120,17 @@ def learn(
     check_level(level)
     parts: list[tuple[Ints, Finalists]]
     train: Ints
+    find = search_pairs if needs_slots(log) else search
     if refit:
         train, fold = np.arange(len(log)), folds(log, REFIT_FOLDS, seed)
-        found = search(log, train, seed)
+        found = find(log, train, seed)
         parts = [
-            (train[fold == k], search(log, train[fold != k], seed))
+            (train[fold == k], find(log, train[fold != k], seed))
             for k in range(REFIT_FOLDS)
         ]
     else:
         train, test = split(log, [1 - holdout, holdout], seed)
-        found = search(log, train, seed)
+        found = find(log, train, seed)
         parts = [(test, found)]
     evaluation, personalisation = _score(log, parts, level, seed)
     return Fit(

@@ -6,6 +6,7 @@
 __all__ = ["Finalists", "search"]
 
 # %% ../../nbs/internals/66_search.ipynb #4497215c
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +29,7 @@ from ..core.arrays import Floats, Ints, Label
 from ..core.log import Log
 from ..core.splits import folds
 from ..data.features import Encoder
+from ..engine.pair_policy import PairPolicy
 from ..engine.policy import FittedPolicy
 from ..engine.scorers import Constant, Features, Scorer, Sum
 from ..engine.training_rows import TrainingRows
@@ -95,17 +97,12 @@ def _always(action: object) -> str:
 class Finalists:
     """What a search found. `chosen` is one of the other two policies."""
 
-    best_constant: Label
-    chosen: FittedPolicy
-    constant: FittedPolicy
-    personalised: FittedPolicy | None
+    best_constant: Label  # None where `constant` is one ranking for everyone
+    chosen: FittedPolicy | PairPolicy
+    constant: FittedPolicy | PairPolicy
+    personalised: FittedPolicy | PairPolicy | None
     candidates: pd.DataFrame
-    reward_model: Scorer
-
-    def rewards(self, log: Log) -> Floats:
-        """(n, K) predicted rewards for the contexts of `log`."""
-        x = self.chosen.encoder.transform(log.context, len(log))
-        return np.clip(self.reward_model(x), *log.bounds)
+    rewards: Callable[[Log], Floats]  # (n, K) predictions for the rows of a log
 
 
 # %% ../../nbs/internals/66_search.ipynb #3e92a625
@@ -135,4 +132,9 @@ def search(log: Log, rows: Ints, seed: int = 0) -> Finalists:
         score=board["score"] + centre, chosen=board.index == chosen.name
     )
     in_units = Sum([reward_model, Constant(np.ones(1))], np.array([scale, centre]))
-    return Finalists(log.actions[best], chosen, constant, personalised, board, in_units)
+
+    def rewards(other: Log) -> Floats:
+        q = in_units(encoder.transform(other.context, len(other)))
+        return np.clip(q, *other.bounds)
+
+    return Finalists(log.actions[best], chosen, constant, personalised, board, rewards)
