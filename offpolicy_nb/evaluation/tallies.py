@@ -32,7 +32,8 @@ class Moments:
         total, own = z * size, size
         if log.unit is not None:
             pairs, pair = np.unique(log.unit * n_groups + group, return_inverse=True)
-            total, size = np.bincount(pair, total), np.bincount(log.unit, size)
+            total = np.bincount(pair, total).astype(float)
+            size = np.bincount(log.unit, size).astype(float)
             own, group = size[pairs // n_groups], pairs % n_groups
         parts = [np.bincount(group, total * f, n_groups) for f in (1, total, own)]
         sizes = [np.full(n_groups, s) for s in (size.sum(), size @ size)]

@@ -8,11 +8,11 @@ __all__ = [
     "EXPERIMENT",
     "FEATURES",
     "METHODS",
-    "TRAINING",
     "Settings",
     "border_map",
     "border_problem",
     "digest",
+    "final",
     "margins",
     "run",
     "slices",
@@ -83,16 +83,14 @@ class Settings:
     widths: tuple[int, ...] = (0, 4, 8, 32, 128)  # hidden units; 0 is linear
     nats: tuple[float, ...] = (0.0, 0.03, 0.1, 0.2, 0.4)
     draws: int = 8
-    rows: int = 1500  # a fifth of which only decide when to stop
-    epochs: int = 50
+    rows: tuple[int, ...] = (1500, 12_000)  # a fifth of which only decide when to stop
+    steps: int = 500  # of 120 rows each
     effect: float = 0.2
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if min(self.widths) < 0 or self.draws < 2 or self.rows < 200 or self.epochs < 1:
-            raise LogError(
-                "border needs widths ≥ 0, draws ≥ 2, rows ≥ 200, epochs ≥ 1."
-            )
+        if min(self.widths) < 0 or self.draws < 2 or min(self.rows) < 200:
+            raise LogError("border needs widths ≥ 0, draws ≥ 2 and rows ≥ 200.")
 
 
 # %% ../../nbs/55_border.ipynb #9c7aa502
@@ -112,7 +110,7 @@ def _scores(model: MLP, truths: list[Problem]) -> Floats:
         for t, own in zip(truths, np.split(chosen, len(truths)), strict=True)
         for a in own
     ]
-    return 100 * np.array(shares)
+    return np.asarray(100 * np.array(shares))
 
 
 # %% ../../nbs/55_border.ipynb #97dceb3b
@@ -121,17 +119,18 @@ def _contest(
 ) -> dict[str, Floats]:
     """Every method's score on every log, after the last epoch and after the best."""
     sizes = [FEATURES, width, ACTIONS] if width else [FEATURES, ACTIONS]
-    logs, cut, found = len(data.x), s.rows * 4 // 5, {}
+    logs, cut, found = len(data.x), len(data) * 4 // 5, {}
+    epochs = max(round(s.steps * 120 / cut), 1)
     model = MLP(sizes, [s.seed + i for _ in METHODS for i in range(logs)])
     lr = 0.03 if width else 0.1
-    recipes = [Recipe(f, lr, 0, cosine, patience=s.epochs) for f in METHODS.values()]
+    recipes = [Recipe(f, lr, 0, cosine, patience=epochs) for f in METHODS.values()]
     tiled = data.map(lambda z: z.repeat(len(METHODS), *[1] * (z.ndim - 1)))
 
     def watch(epoch: int) -> None:
-        if epoch == s.epochs:
+        if epoch == epochs:
             found["to the end"] = _scores(model, truths * len(METHODS))
 
-    options = {"epochs": s.epochs, "batch_size": 120, "seed": s.seed, "device": device}
+    options = {"epochs": epochs, "batch_size": 120, "seed": s.seed, "device": device}
     rows, held = tiled.take(slice(cut)), tiled.take(slice(cut, None))
     train(model, rows, recipes, validation=held, watch=watch, **options)
     return found | {"stopped early": _scores(model, truths * len(METHODS))}
@@ -142,14 +141,16 @@ def run(s: Settings, _: Any, device: Any) -> Tables:
     """Score every method at every width, on `draws` logs for each hidden input."""
     truths = [border_problem(s.seed + draw) for draw in range(s.draws)]
     logs = [
-        confound(truth, nats, s.effect).sample(s.rows, s.seed + draw).log
+        confound(truth, nats, s.effect).sample(s.rows[0], s.seed + draw).log
         for draw, truth in enumerate(truths)
         for nats in s.nats
     ]
     data, cases = _data(logs, s.seed), list(product(METHODS, range(s.draws), s.nats))
     keys = pd.DataFrame(cases, columns=["method", "draw", "nats"])
     parts = [
-        keys.assign(width=width, training=training, score=scores.round(2))
+        keys.assign(
+            rows=s.rows[0], width=width, training=training, score=scores.round(2)
+        )
         for width in s.widths
         for training, scores in _contest(s, width, data, truths, device).items()
     ]
@@ -157,20 +158,25 @@ def run(s: Settings, _: Any, device: Any) -> Tables:
 
 
 # %% ../../nbs/55_border.ipynb #0cfc4281
+def final(tables: Tables) -> pd.DataFrame:
+    """The scores at the end of training."""
+    return tables["scores"].query("training == 'to the end'")
+
+
 def margins(tables: Tables) -> pd.DataFrame:
     """Each method's mean score less that of Q-learning, with its standard error."""
-    where = ["training", "width", "nats"]
-    scores = tables["scores"].pivot_table("score", [*where, "draw"], "method")
+    where = ["rows", "width", "nats"]
+    scores = final(tables).pivot_table("score", [*where, "draw"], "method")
     gaps = scores.sub(scores.pop("Q-learning"), axis=0).melt(ignore_index=False)
     return gaps.groupby(["method", *where])["value"].agg(["mean", "sem"])
 
 
 def digest(tables: Tables) -> pd.DataFrame:
     """Mean scores in the four corners of the map."""
-    t = tables["scores"]
+    t = final(tables)
     for dial in ("width", "nats"):
         t = t[t[dial].isin([t[dial].min(), t[dial].max()])]
-    corners = t.pivot_table("score", ["training", "nats", "width"], "method")
+    corners = t.pivot_table("score", ["rows", "nats", "width"], "method")
     return corners[list(METHODS)].round(0).reset_index()
 
 
@@ -183,7 +189,7 @@ def _panel(ax: Any, cells: pd.DataFrame) -> Any:
     """One map: a margin in each cell, and a line where its sign changes."""
     mean, error = (cells[c].unstack("width") for c in ("mean", "sem"))
     shades = LinearSegmentedColormap.from_list("", [COLOURS[0], "white", COLOURS[1]])
-    image = ax.imshow(mean, shades, vmin=-50, vmax=50, origin="lower", aspect="auto")
+    image = ax.imshow(mean, shades, vmin=-60, vmax=60, origin="lower", aspect="auto")
     ahead, clear = (mean > 0).to_numpy(), (mean.abs() > 2 * error).to_numpy()
     for (i, j), value in np.ndenumerate(mean.to_numpy()):
         text = f"{round(value):+d}".replace("-", "−").replace("+0", "0")
@@ -202,17 +208,16 @@ def _panel(ax: Any, cells: pd.DataFrame) -> Any:
 
 
 # %% ../../nbs/55_border.ipynb #581605aa
-TRAINING = ("to the end", "stopped early")
-
-
 def border_map(tables: Tables) -> Figure:
     """Counterfactual objectives against Q-learning, by capacity and confounding."""
-    gaps, rivals = margins(tables), list(METHODS)[1:]
-    fig, axes = figure(len(rivals), 2, (11, 6.2), sharex=True, sharey=True)
-    for row, training in zip(axes, TRAINING, strict=True):
+    gaps, rivals = margins(tables), ("IPS", "IPS − b", "DR")
+    sizes = gaps.index.unique("rows")
+    size = (10, 1.2 + 2.6 * len(sizes))
+    fig, axes = figure(3, len(sizes), size, sharex=True, sharey=True, squeeze=False)
+    for row, n in zip(axes, sizes, strict=True):
         for ax, method in zip(row, rivals, strict=True):
-            image = _panel(ax, gaps.xs(method).xs(training))
-            ax.set_title(f"{method}, {training}", fontsize=11)
+            image = _panel(ax, gaps.xs(method).xs(n))
+            ax.set_title(f"{method} against Q-learning, {n:,} rows", fontsize=10)
     fig.supxlabel("capacity (hidden units)", fontsize=11)
     fig.supylabel("confounding (nats of hidden input)", fontsize=11)
     bar = fig.colorbar(image, ax=axes, location="top", shrink=0.6, aspect=45, pad=0.03)
@@ -226,16 +231,16 @@ def border_map(tables: Tables) -> Figure:
 # %% ../../nbs/55_border.ipynb #695a74a9
 def slices(tables: Tables) -> Figure:
     """Scores against capacity, with the least and the most confounding."""
-    t = tables["scores"]
+    t = final(tables)
     fig, axes = figure(4, size=(11, 3.7), sharey=True)
-    cases = product((t["nats"].min(), t["nats"].max()), TRAINING)
-    for ax, (nats, training) in zip(axes, cases, strict=True):
-        part = t[(t["nats"] == nats) & (t["training"] == training)]
+    cases = product(*((t[dial].min(), t[dial].max()) for dial in ("nats", "rows")))
+    for ax, (nats, n) in zip(axes, cases, strict=True):
+        part = t[(t["nats"] == nats) & (t["rows"] == n)]
         for i, method in enumerate(METHODS):
             by = part[part["method"] == method].groupby("width")["score"]
             ax.errorbar(range(by.ngroups), by.mean(), by.sem(), label=method, **line(i))
         ax.axhline(100, **TRUTH, label="best policy")
-        ax.set(title=f"{nats:g} nats, {training}", xlabel="hidden units")
+        ax.set(title=f"{nats:g} nats, {n:,} rows", xlabel="hidden units")
         _width_axis(ax, np.unique(t["width"]))
     axes[0].set_ylabel("% of the possible gain (± s.e.)")
     entries = axes[0].get_legend_handles_labels()
@@ -244,5 +249,9 @@ def slices(tables: Tables) -> Figure:
 
 
 EXPERIMENT = Experiment(
-    Settings(), run, digest, lambda t: {"map": border_map(t), "slices": slices(t)}
+    Settings(),
+    run,
+    digest,
+    lambda t: {"map": border_map(t), "slices": slices(t)},
+    ("rows",),
 )

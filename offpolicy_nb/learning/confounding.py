@@ -7,6 +7,7 @@ __all__ = [
     "MAX_TEST_CELLS",
     "MAX_TEST_ROWS",
     "NEGLIGIBLE",
+    "SUBSTANTIAL",
     "ImitationTest",
     "at_most",
     "confound",
@@ -104,7 +105,7 @@ def misfit_of_repeats(log: Log) -> float:
 
 
 # %% ../../nbs/54_confounding.ipynb #9c91ed6d
-NEGLIGIBLE = 0.01  # nats
+NEGLIGIBLE, SUBSTANTIAL = 0.01, 0.035  # nats
 MAX_TEST_ROWS, MAX_TEST_CELLS = 20_000, 2_000_000
 
 
@@ -181,7 +182,7 @@ def _test_by_models(log: Log, seed: int) -> ImitationTest:
         return replace(found, hidden_input=None, reason="few rows")
     gain = _climb(quarter, held, seed)[1] - terms
     floor = min(_less_error(terms - gain, held), _less_error(terms, held))
-    if floor > 0.035 + 0.03 * min(100 * full.x.shape[1] / len(log), 1):
+    if floor > SUBSTANTIAL + 0.03 * min(100 * full.x.shape[1] / len(log), 1):
         return replace(found, hidden_input=True, reason="plateau", floor=floor)
     return replace(found, hidden_input=None, reason="improving", floor=max(floor, 0))
 

@@ -142,7 +142,7 @@ def _sample_size(d: Diagnosis) -> Finding:
 
 
 def _tail(d: Diagnosis) -> Finding:
-    text = f"The largest weight is {d.largest_weight:,.4g}"
+    text = f"The largest weight is {d.largest_weight:,.1f}"
     if d.tail_shape is not None:
         text += f", and the tail's Pareto shape is {d.tail_shape:.2f}"
     steep = (d.tail_shape or 0) > 0.7 and d.largest_weight > d.n**0.5
@@ -152,7 +152,7 @@ def _tail(d: Diagnosis) -> Finding:
         "Use the clipped estimate and interval of `evaluate`, not plain IPS, and give "
         "the logger a floor on its probabilities."
     )
-    text += ", so a few rows can swing an estimate."
+    text += ". A few rows can swing an estimate."
     return Finding("weight tail", "problem", text, advice)
 
 

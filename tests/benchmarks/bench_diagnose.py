@@ -75,14 +75,18 @@ def logs(name, seed):
 
 
 def error_rates(seeds):
-    print(f"{'logger':22}{'innocent: True/None/False':>27}{'hidden':>12}{'CPU s':>8}")
-    for name in LOGGERS:
-        start = time.process_time()
-        found = [[imitation_test(log) for log in logs(name, seed)] for seed in seeds]
-        counts = [Counter(t.hidden_input for t in z) for z in zip(*found, strict=True)]
-        innocent, hidden = (f"{c[True]}/{c[None]}/{c[False]}" for c in counts)
-        each = (time.process_time() - start) / (2 * len(seeds))
-        print(f"{name:22}{innocent:>27}{hidden:>12}{each:8.1f}", flush=True)
+    """Print the running counts of each verdict after every repeat."""
+    seen, start = Counter(), time.process_time()
+    for done, seed in enumerate(seeds, 1):
+        print(f"\nTrue/None/False after {done} repeats: innocent, then hidden")
+        for name in LOGGERS:
+            cells = []
+            for hidden, log in enumerate(logs(name, seed)):
+                seen[name, hidden, imitation_test(log).hidden_input] += 1
+                counts = (seen[name, hidden, v] for v in (True, None, False))
+                cells.append("/".join(map(str, counts)))
+            print(f"{name:22}{cells[0]:>12}{cells[1]:>12}", flush=True)
+        print(f"{(time.process_time() - start) / seen.total():.1f} CPU s per test")
 
 
 def large_log(n=1_000_000):
@@ -96,5 +100,5 @@ def large_log(n=1_000_000):
 
 if __name__ == "__main__":
     repeats, first = map(int, [*sys.argv[1:], *("20", "100")[len(sys.argv) - 1 :]])
-    error_rates(range(first, first + repeats))
     large_log()
+    error_rates(range(first, first + repeats))
