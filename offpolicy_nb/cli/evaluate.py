@@ -8,7 +8,7 @@ __all__ = ["evaluate"]
 # %% ../../nbs/internals/83_evaluate.ipynb #6fd4e1c2
 from typing import Annotated, Any
 
-from .options import Json, Level, LogOptions, Seed, text
+from .options import Json, Level, LogOptions, Page, Seed, text
 
 # %% ../../nbs/internals/83_evaluate.ipynb #cd79420c
 _POLICY = "A policy file, a column of actions, one action for all, or 'uniform'."
@@ -36,6 +36,7 @@ def evaluate(
     interval: Annotated[
         str, text("auto (the default), betting or none.", "NAME")
     ] = "auto",
+    report: Page = None,
     level: Level = 0.95,
     seed: Seed = 0,
     json: Json = False,
@@ -44,6 +45,8 @@ def evaluate(
     from offpolicy_nb.cli import inputs, outputs
     from offpolicy_nb.workflow.evaluate import evaluate
 
+    if report is not None:
+        outputs.check_report(report, data.source, policy, baseline or "")
     table = inputs.table_of(data)
     named = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
     saved = {
@@ -62,4 +65,10 @@ def evaluate(
         else inputs.number(threshold, "--threshold"),
         "interval": _optional(interval),
     }
-    outputs.show(evaluate(log, **settings, level=level, seed=seed), json)
+    result = evaluate(log, **settings, level=level, seed=seed)
+    outputs.show(result, json)
+    if report is not None:
+        from offpolicy_nb.workflow.report import report as page
+
+        page(log, settings["policy"], result, seed=seed).save(report)
+        outputs.remark(f"Wrote the report to {report}.")

@@ -11,13 +11,14 @@ from typing import Annotated
 
 from typer import Option
 
-from .options import Json, Level, LogOptions, Seed, text
+from .options import Json, Level, LogOptions, Page, Seed, text
 
 
 # %% ../../nbs/internals/84_learn.ipynb #890709e3
 def learn(
     data: LogOptions,
     out: Annotated[Path | None, text("Save the policy to this file.", "FILE")] = None,
+    report: Page = None,
     holdout: Annotated[
         float, Option(metavar="SHARE", help="Rows kept for scoring.")
     ] = 0.25,
@@ -33,6 +34,8 @@ def learn(
 
     if out is not None:
         outputs.check_destination(out, data.source)
+    if report is not None:
+        outputs.check_report(report, data.source, out=out)
     log = inputs.log_of(data, inputs.table_of(data))
 
     from offpolicy_nb.workflow.learn import (
@@ -45,3 +48,6 @@ def learn(
     outputs.show(fit, json)
     if out is not None:
         outputs.remark(f"Saved the policy to {out}.")
+    if report is not None:
+        fit.report().save(report)
+        outputs.remark(f"Wrote the report to {report}.")

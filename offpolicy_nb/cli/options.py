@@ -8,6 +8,7 @@ __all__ = [
     "Json",
     "Level",
     "LogOptions",
+    "Page",
     "Seed",
     "Source",
     "flattened",
@@ -19,6 +20,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -35,6 +37,7 @@ Seed = Annotated[
 ]
 Level = Annotated[float, Option(metavar="P", help="Confidence level of the intervals.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and no more.")]
+Page = Annotated[Path | None, text("Write a report to this HTML file.", "FILE")]
 Source = Annotated[
     str,
     Argument(

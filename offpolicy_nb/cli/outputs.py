@@ -8,6 +8,7 @@ __all__ = [
     "SIGNED_NUMBER",
     "check_csv_name",
     "check_destination",
+    "check_report",
     "remark",
     "save_csv",
     "show",
@@ -44,7 +45,7 @@ def remark(message: str) -> None:
 
 
 # %% ../../nbs/internals/82_outputs.ipynb #d2862884
-def check_destination(path: Path, *inputs: str) -> None:
+def check_destination(path: Path, *inputs: str, option: str = "--out") -> None:
     """Refuse a path that cannot be written, or that one of `inputs` names."""
     target = path.expanduser().resolve()
     names = [os.path.expanduser(name) for name in inputs]
@@ -56,14 +57,24 @@ def check_destination(path: Path, *inputs: str) -> None:
         os.path.exists(name) and target.samefile(name) for name in read
     ):
         raise LogError(
-            f"{path} is an input of this command. Choose another name for --out."
+            f"{path} is an input of this command. Choose another name for {option}."
         )
     if target.exists() and not target.is_file():
-        raise LogError(f"Cannot write {path}: --out needs the name of a file.")
+        raise LogError(f"Cannot write {path}: {option} needs the name of a file.")
     try:
         tempfile.TemporaryFile(dir=target.parent).close()
     except OSError as error:
         raise LogError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+# %% ../../nbs/internals/82_outputs.ipynb #8d26eef6
+def check_report(path: Path, *inputs: str, out: Path | None = None) -> None:
+    """Refuse a place for the report that is unfit, or meant for the policy."""
+    check_destination(path, *inputs, option="--report")
+    if out is not None and out.expanduser().resolve() == path.expanduser().resolve():
+        raise LogError(f"--out and --report both name {path}. Give each its own file.")
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise LogError(f"The report is a web page, so name it .html, not {path.name}.")
 
 
 # %% ../../nbs/internals/82_outputs.ipynb #cf1c7e05

@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 
 from ..core.arrays import Label
+from ..core.errors import LogError
+from ..core.log import Log
 from ..core.results import Result, jsonable
 from ..engine.pair_policy import PairPolicy
 from ..engine.policy import FittedPolicy
@@ -22,6 +24,8 @@ from .scoring import Interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from offpolicy_nb.workflow.report import Report
 
 
 # %% ../../nbs/internals/67_fit.ipynb #aee22d64
@@ -38,6 +42,7 @@ class Fit(Result):
     personalisation: Evaluation | None
     n_train: int
     refit: bool  # True if the estimates are cross-fitted, and so of the procedure
+    _log: Log | None = None  # what was learned from, for the report
 
     @property
     def lift_over_constant(self) -> float:
@@ -56,6 +61,10 @@ class Fit(Result):
 
     def plot(self) -> "Figure":
         return _plot(self)
+
+    def report(self) -> "Report":
+        """One page with the verdict, the evidence and who gets which action."""
+        return _report(self)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
@@ -123,6 +132,11 @@ def _split(fit: Fit) -> str:
 
 
 # %% ../../nbs/internals/67_fit.ipynb #287d2800
+def _rival(fit: Fit) -> str:
+    constant = fit.best_constant
+    return "the ranking" if constant is None else f"always {constant!r}"
+
+
 def _personal_lift(fit: Fit) -> str:
     ev = fit.personalisation
     if ev is None or ev.lift_interval is None:
@@ -130,11 +144,8 @@ def _personal_lift(fit: Fit) -> str:
     low, high = ev.lift_interval
     decimals = 2 - int(np.floor(np.log10(high - low))) if low < high < np.inf else 3
     form = f"+,.{max(decimals, 0)}f"
-    rival = (
-        "the ranking" if fit.best_constant is None else f"always {fit.best_constant!r}"
-    )
     return (
-        f"The lift of the best personalised policy over {rival} "
+        f"The lift of the best personalised policy over {_rival(fit)} "
         f"is {ev.lift:{form}} ({low:{form}} to {high:{form}}). "
     )
 
@@ -144,6 +155,24 @@ def _summary(fit: Fit) -> str:
     _, table, remarks = fit.evaluation.summary().split("\n\n", 2)
     story = wrap(_personal_lift(fit) + _split(fit))
     return "\n\n".join([wrap(_verdict(fit)), table, story, remarks])
+
+
+# %% ../../nbs/internals/67_fit.ipynb #47e5d9ee
+def _report(fit: Fit) -> "Report":
+    from offpolicy_nb.workflow.report import report
+
+    if fit._log is None:
+        raise LogError("Only a result of `learn` has the log that a report describes.")
+    ev = fit.personalisation
+    return report(
+        fit._log,
+        fit.policy,
+        fit.evaluation,
+        verdict=_verdict(fit),
+        rivals={} if ev is None else {f"Personalising over {_rival(fit)}": ev},
+        candidates=fit.candidates,
+        story=_split(fit),
+    )
 
 
 # %% ../../nbs/internals/67_fit.ipynb #9496cf37

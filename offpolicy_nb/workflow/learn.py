@@ -142,4 +142,5 @@ def learn(
         personalisation=personalisation,
         n_train=len(train),
         refit=refit,
+        _log=log,
     )
