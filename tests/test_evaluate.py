@@ -290,12 +290,6 @@ def test_bad_options_are_named(world, options, message):
         op.evaluate(**{"log": world.log, "policy": 0, "reward_model": None} | options)
 
 
-def test_candidate_sets_are_refused():
-    log = op.Log(None, [0, 2], [1, 0], [0.5, 0.5], candidates=[[0, 1], [1, 2]])
-    with pytest.raises(op.LogError, match="candidates"):
-        op.evaluate(log, 1)
-
-
 @pytest.mark.parametrize("n", [2, 3, 7, 30])
 @pytest.mark.parametrize("propensity", [0.5, None])
 def test_tiny_logs_give_wide_intervals(n, propensity):

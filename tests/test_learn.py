@@ -206,7 +206,6 @@ def test_equal_rewards_claim_nothing(log):
     ("change", "options", "message"),
     [
         ({"unit": np.arange(N) % 19}, {}, "at least 20 units"),
-        ({"candidates": [["call", "mail"]] * N}, {}, "candidates"),
         ({"actions": ["call", "mail", *map(str, range(999))]}, {}, "1,001"),
         ({}, {"holdout": 1}, "holdout"),
         ({}, {"holdout": 0.001}, "at least 4,000 rows"),

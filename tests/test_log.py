@@ -100,7 +100,7 @@ def test_slices_remember_where_they_came_from():
     assert part.origin[1].tolist() == [3, 2]
     assert part.context.toarray().argmax(1).tolist() == [3, 2]
     assert part.logger.shape == part.candidates.shape == (2, 2)
-    assert part.logger.strides[0] == 0
+    assert make(propensity=0.5).take([0, 1]).logger.strides[0] == 0
 
 
 def test_the_fingerprint_ignores_column_order_but_not_the_rows():

@@ -31,7 +31,7 @@ TASTES, SHELVES = 4, 12
 
 
 def draw_items(k: int, rng: np.random.Generator) -> tuple[pd.DataFrame, Floats]:
-    """The features of `k` products, and each one's appeal, which they partly explain."""
+    """The features of `k` products, and their appeal, which those partly explain."""
     table = pd.DataFrame(rng.normal(size=(k, TASTES))).add_prefix("style_")
     shelf, price = rng.integers(SHELVES, size=k), rng.normal(size=k)
     appeal = 0.3 * np.cos(shelf) - 0.3 * price + 0.2 * rng.normal(size=k)
@@ -40,7 +40,7 @@ def draw_items(k: int, rng: np.random.Generator) -> tuple[pd.DataFrame, Floats]:
 
 
 def draw_candidates(n: int, k: int, mean: int, rng: np.random.Generator) -> Ints:
-    """(n, S) distinct products a row, from half to 1.5 times `mean` of them; then −1s."""
+    """(n, S) distinct products, 0.5 to 1.5 times `mean` of them a row; then −1s."""
     most = mean + mean // 2
     steps = rng.integers(1, k // most + 1, size=(n, most))
     items = (rng.integers(k, size=(n, 1)) + steps.cumsum(axis=1)) % k
@@ -73,7 +73,7 @@ class Adverts:
     logger: Any
 
     def value(self, policy: Any) -> float:
-        """The true click rate, on these rows, of (n,) products or sparse probabilities."""
+        """The true click rate here of (n,) products, or of sparse probabilities."""
         if sparse.issparse(policy):
             rates = self.q.multiply(policy).sum(axis=1)
         else:

@@ -159,6 +159,8 @@ def _as_log(impressions: Iterator[_Impression]) -> Log:
             products.add(shown.candidates[place])
     if not rows:
         raise LogError("there is no impression with one slot, from line 1 to the end")
+    if ends[-1] < 2:
+        raise LogError("there is only one candidate, from line 1 to the end")
     (action, click, propensity), k = map(np.array, zip(*rows, strict=True)), ends[-1]
     return Log(
         contexts.matrix(),
@@ -189,7 +191,7 @@ def _lines(path: Path) -> Iterator[Line]:
 
 # %% ../../nbs/internals/27_criteo_files.ipynb #cb62e9ff
 def read_criteo(path: str | PathLike[str], limit: int | None = None) -> Log:
-    """The first `limit` one-slot impressions of a file in either format, or of its .gz."""
+    """The first `limit` one-slot impressions of a file, or .gz, in either format."""
     file = Path(path).expanduser()
     if not file.is_file():
         raise LogError(f"There is no file at {path}.")

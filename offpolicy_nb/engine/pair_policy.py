@@ -6,7 +6,7 @@
 __all__ = ["PairPolicy", "sketch"]
 
 # %% ../../nbs/internals/31_pair_policy.ipynb #8252a0ae
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ..core.aims import Aim
 from ..core.arrays import Ints, Label, plain
 from ..core.columns import read_features
 from ..core.errors import LogError
@@ -106,6 +107,7 @@ class PairPolicy:
     name: str = "policy"
     explore: float = 0.0
     training_rows: TrainingRows | None = None
+    aim: Aim = field(default_factory=Aim)  # what it was learnt for
 
     def __post_init__(self) -> None:
         if not 0 <= self.explore <= 1:

@@ -72,13 +72,13 @@ class PairModel(Stack):
         first, second, cells = map(
             torch.from_numpy, (context, action, np.flatnonzero(filled))
         )
-        projected = [_SparseProduct.apply(w, features) for w in params["weights"]]
-        found = [
-            quadratic(h.index_select(0, first) + h.index_select(0, second))
-            for h in projected
-        ]
+        m, size, width = params["weights"].shape
+        joined = params["weights"].permute(1, 2, 0).reshape(size, width * m)
+        projected = _SparseProduct.apply(joined, features)  # type: ignore[no-untyped-call]
+        h = projected.index_select(0, first) + projected.index_select(0, second)
+        found = quadratic(h.view(-1, width, m).mT).T
         scores = torch.full((len(self), filled.size), EMPTY)
-        return scores.index_copy(1, cells, torch.stack(found)).view(-1, *filled.shape)
+        return scores.index_copy(1, cells, found).view(-1, *filled.shape)
 
 
 # %% ../../nbs/internals/55_pair_learners.ipynb #e620c818
@@ -141,7 +141,7 @@ def _initial(task: PairTask, rank: int, count: int) -> Floats:
 
 def batch_rows(n: int) -> int:
     """The batch size for a task of `n` rows."""
-    return int(np.clip(n // 24, 32, 1024))
+    return int(np.clip(n // 10, 64, 1024))
 
 
 # %% ../../nbs/internals/55_pair_learners.ipynb #1ba7f8c2
@@ -152,7 +152,7 @@ def fit_pairs(
     priors: Sequence[float] = (10.0,),
     rank: int = RANK,
     passes: int = 12,
-    lr: float = 0.03,
+    lr: float = 0.05,
     start: PairScorer | None = None,
     seen: Pairs | None = None,
     **fields: Any,
@@ -179,7 +179,7 @@ def fit_pairs(
         model,
         data,
         [Recipe(objective, lr, prior / n, cosine, patience=6) for prior in priors],
-        epochs=int(np.clip(passes * 20_000 // n, max(passes // 4, 2), passes)),
+        epochs=int(np.clip(passes * 15_000 // n, max(passes // 4, 2), passes)),
         batch_size=batch_rows(n),
         validation=check.take(np.flatnonzero(stop.any(axis=0))[:CHECK_ROWS]),
         seed=task.seed,
@@ -196,7 +196,9 @@ def _centre(task: PairTask) -> float:
     return float(logit(np.clip(mean, 1e-6, 1 - 1e-6)))
 
 
-def fit_rewards(task: PairTask, factor: Floats | float = 1.0) -> PairFit:
+def fit_rewards(
+    task: PairTask, factor: Floats | float = 1.0, rank: int = RANK
+) -> PairFit:
     """A model of the reward, with the rows' weights multiplied by `factor`."""
     centre = _centre(task)
 
@@ -205,7 +207,9 @@ def fit_rewards(task: PairTask, factor: Floats | float = 1.0) -> PairFit:
         return batch.mean(binary_cross_entropy_with_logits(z, r, reduction="none"))
 
     logged, weight = task.pairs.only(task.log.action_index), task.weight * factor
-    return fit_pairs(task, loss, priors=(2, 20), passes=24, seen=logged, weight=weight)
+    return fit_pairs(
+        task, loss, priors=(2, 20), passes=16, rank=rank, seen=logged, weight=weight
+    )
 
 
 def as_rewards(task: PairTask, scores: Floats) -> Floats:

@@ -75,16 +75,16 @@ def _rivals(task: PairTask, referee: Referee, inverse: Floats) -> dict[str, Pair
     return {
         "Q-learning, weighted": fit_rewards(task, inverse / inverse.mean()),
         "policy optimisation, doubly robust": fit_pairs(
-            task, full_feedback, priors=(20,), passes=8, rewards=table
+            task, full_feedback, priors=(20,), passes=6, rewards=table
         ),
-        "PIL-IML": fit_pairs(task, PILIML(0.1 * mean), passes=8),
+        "PIL-IML": fit_pairs(task, PILIML(0.1 * mean), passes=6),
     }
 
 
 def _ranking(task: PairTask, inverse: Floats, referee: Referee) -> PairFit:
     """The better of two reward models that cannot see the context."""
-    blind = without_context(task)
-    fits = [fit_rewards(blind, factor) for factor in (1.0, inverse / inverse.mean())]
+    blind, factors = without_context(task), (1.0, inverse / inverse.mean())
+    fits = [fit_rewards(blind, factor, rank=1) for factor in factors]
     return max(fits, key=lambda fit: referee.score(fit.held_out.argmax(axis=1))[0])
 
 
@@ -113,7 +113,7 @@ def _policy(task: PairTask, scorer: PairScorer, log: Log, rows: Ints) -> PairPol
     )
 
 
-# %% ../../nbs/internals/57_pair_search.ipynb #c5c93b61
+# %% ../../nbs/internals/57_pair_search.ipynb #3ac21ba8
 def search_pairs(log: Log, rows: Ints, seed: int = 0) -> Finalists:
     """Fit and choose on `rows` of `log`. Its other rows have no say."""
     task = PairTask.of(log.take(rows), seed)
