@@ -5,7 +5,7 @@ export PATH := $(VENV)/bin:$(PATH)
 # Real-data tests run when this names a folder of data sets (see CONTRIBUTING.md).
 export OFFPOLICY_DATA
 
-.PHONY: demo test lint lab export outputs readme
+.PHONY: demo test lint lab export outputs docs
 
 demo: $(READY)
 	$(VENV)/bin/offpolicy demo
@@ -30,8 +30,10 @@ outputs: export
 		nbdev-test $$nb --save && nbdev-clean --fname $$nb || exit; \
 	done
 
-readme: $(READY)
+# The site, in _docs/, and README.md. Both are made from stored outputs.
+docs: $(READY)
 	@command -v quarto >/dev/null || { echo "Install Quarto first: quarto.org"; exit 1; }
+	$(VENV)/bin/nbdev-docs
 	$(VENV)/bin/nbdev-readme
 
 $(READY): pyproject.toml

@@ -1,12 +1,14 @@
 """The notebooks run, and the package is exactly what they export."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from notebook_runner import passes
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted([*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/internals/*.ipynb")])
@@ -25,7 +27,16 @@ def modules(root):
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_runs(notebook):
-    run("nbdev-test", notebook)
+    assert passes(notebook)
+
+
+def test_a_failing_cell_is_noticed(tmp_path):
+    cell = {"cell_type": "code", "id": "a", "metadata": {}, "outputs": []}
+    for claim in (True, False):
+        cells = [{**cell, "source": f"assert {claim}"}]
+        notebook = {"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 5}
+        (tmp_path / "a.ipynb").write_text(json.dumps(notebook))
+        assert passes(tmp_path / "a.ipynb") == claim
 
 
 def test_no_stored_output_is_an_error_or_names_a_local_path():
@@ -34,6 +45,12 @@ def test_no_stored_output_is_an_error_or_names_a_local_path():
             for output in cell.get("outputs", []):
                 assert output["output_type"] != "error", notebook
                 assert "site-packages" not in str(output.get("text")), notebook
+
+
+def test_links_between_notebooks_lead_somewhere():
+    for notebook in NOTEBOOKS:
+        for target in re.findall(r"\]\(([\w./]+\.ipynb)", notebook.read_text()):
+            assert (notebook.parent / target).exists(), (notebook.name, target)
 
 
 def test_the_package_matches_the_notebooks(tmp_path):
