@@ -12,7 +12,9 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 import offpolicy_nb as op
 from offpolicy_nb.data.adverts import simulate_adverts
+from offpolicy_nb.evaluation.reward_models import cross_fit_rewards
 from offpolicy_nb.workflow.diagnose import diagnose
+from offpolicy_nb.workflow.views import view_of
 
 OFFERS = [["a", "b"], ["b", "c", "d"]]
 
@@ -65,7 +67,13 @@ def test_memory_follows_the_candidates():
 
 def test_learn_personalises_and_keeps_its_rows_apart(fitted):
     log, fit = fitted
-    assert fit.personalised and fit.evaluation.verdict == "better"
+    x, f = log.context[:, 0], shop()["action_features"]["f"]
+    truth = np.mean(x * f[fit.policy.on(log)].to_numpy())
+    best = np.mean(
+        [max(c * f[o]) for c, o in zip(x, shop()["candidates"], strict=True)]
+    )
+    assert fit.personalised and truth > 0.9 * best
+    assert fit.evaluation.interval[0] < truth < fit.evaluation.interval[1]
     assert "one ranking" in fit.summary() and fit.to_dict()["best_constant"] is None
     assert op.evaluate(log, fit.policy, None).n == fit.evaluation.n == 300
 
@@ -98,6 +106,18 @@ def test_estimated_propensities_and_a_scikit_learn_model():
     trees = HistGradientBoostingRegressor(max_iter=15, learning_rate=0.3)
     ev = op.evaluate(log, trees, trees)
     assert ev.approximate and ev.verdict == "better"
+
+
+def test_features_help_without_candidate_sets():
+    rng, n, k = np.random.default_rng(0), 600, 200
+    x, f, action = rng.normal(size=n), rng.normal(size=k), rng.integers(k, size=n)
+    columns = x, action, x * f[action] + rng.normal(size=n), 1 / k, range(k)
+    tables = [
+        cross_fit_rewards(log, view_of(log).rewards("auto"))
+        for log in (op.Log(*columns, action_features=f), op.Log(*columns))
+    ]
+    errors = [np.mean((q - np.outer(x, f)) ** 2) for q in tables]
+    assert errors[0] < errors[1] / 3
 
 
 def test_wide_sparse_contexts_stay_sparse():
