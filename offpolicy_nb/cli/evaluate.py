@@ -8,7 +8,16 @@ __all__ = ["evaluate"]
 # %% ../../nbs/internals/83_evaluate.ipynb #6fd4e1c2
 from typing import Annotated, Any
 
-from .options import Json, Level, LogOptions, Page, Seed, text
+from offpolicy_nb.cli.options import (
+    Cost,
+    Json,
+    Level,
+    LogOptions,
+    Minimise,
+    Page,
+    Seed,
+    text,
+)
 
 # %% ../../nbs/internals/83_evaluate.ipynb #cd79420c
 _POLICY = "A policy file, a column of actions, one action for all, or 'uniform'."
@@ -37,6 +46,8 @@ def evaluate(
         str, text("auto (the default), betting or none.", "NAME")
     ] = "auto",
     report: Page = None,
+    cost: Cost = None,
+    minimise: Minimise = None,
     level: Level = 0.95,
     seed: Seed = 0,
     json: Json = False,
@@ -64,6 +75,8 @@ def evaluate(
         if threshold == "auto"
         else inputs.number(threshold, "--threshold"),
         "interval": _optional(interval),
+        "cost": inputs.parse_cost(cost, log),
+        "minimise": minimise,
     }
     result = evaluate(log, **settings, level=level, seed=seed)
     outputs.show(result, json)

@@ -9,6 +9,7 @@ __all__ = [
     "log_of",
     "named_policy",
     "number",
+    "parse_cost",
     "parse_propensity",
     "saved_policy",
     "table_of",
@@ -56,8 +57,8 @@ def number(text: object, option: str) -> float:
 
 
 # %% ../../nbs/internals/81_inputs.ipynb #5342f8cc
-def _mapping(text: str) -> dict[str, float]:
-    """Probabilities by label, from `A=0.2,B=0.8` or from a JSON object."""
+def _mapping(text: str, option: str) -> dict[str, float]:
+    """Numbers by label, from `A=0.2,B=0.8` or from a JSON object."""
     try:
         if text.lstrip().startswith("{"):
             pairs = json.loads(text, object_pairs_hook=list)
@@ -65,21 +66,31 @@ def _mapping(text: str) -> dict[str, float]:
             pairs = [item.rsplit("=", 1) for item in items(text) or []]
         found = {label.strip(): share for label, share in pairs}
     except ValueError:
-        raise LogError(
-            f"--propensity {text!r} is not of the form A=0.2,B=0.8."
-        ) from None
+        raise LogError(f"{option} {text!r} is not of the form A=0.2,B=0.8.") from None
     if len(found) < len(pairs):
-        raise LogError(f"--propensity {text!r} names an action twice.")
-    return {label: number(share, "--propensity") for label, share in found.items()}
+        raise LogError(f"{option} {text!r} names an action twice.")
+    return {label: number(share, option) for label, share in found.items()}
 
 
 # %% ../../nbs/internals/81_inputs.ipynb #db48170a
+def parse_cost(text: str | None, log: Log) -> dict[Any, float] | None:
+    """Costs by the log's own labels. A name that matches none is left as typed."""
+    if text is None:
+        return None
+    typed = _mapping(text, "--cost")
+    found = zip(match_labels([*typed], log.actions), typed, strict=True)
+    costs = {name if label is None else label: typed[name] for label, name in found}
+    if len(costs) < len(typed):
+        raise LogError(f"--cost {text!r} names an action twice.")
+    return costs
+
+
 def parse_propensity(text: str | None, columns: Sequence[Any]) -> Any:
     """A column name, a list of them, a mapping or a number."""
     if text is None or has_column(text, columns):
         return text
     if "=" in text or "{" in text:
-        return _mapping(text)
+        return _mapping(text, "--propensity")
     if text.strip()[:1] in "0123456789.-+":
         return number(text, "--propensity")
     return items(text) or text

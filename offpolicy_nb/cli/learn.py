@@ -11,7 +11,16 @@ from typing import Annotated
 
 from typer import Option
 
-from .options import Json, Level, LogOptions, Page, Seed, text
+from offpolicy_nb.cli.options import (
+    Cost,
+    Json,
+    Level,
+    LogOptions,
+    Minimise,
+    Page,
+    Seed,
+    text,
+)
 
 
 # %% ../../nbs/internals/84_learn.ipynb #890709e3
@@ -25,6 +34,15 @@ def learn(
     refit: Annotated[
         bool, Option("--refit", help="Train on all rows, and cross-fit the estimate.")
     ] = False,
+    split: Annotated[
+        str, text("random (the default), or time to score on the latest.", "NAME")
+    ] = "random",
+    cost: Cost = None,
+    minimise: Minimise = None,
+    tree: Annotated[
+        int | None, text("Learn readable rules of this depth.", "DEPTH")
+    ] = None,
+    floor: Annotated[float, text("Least probability to give each action.", "P")] = 0.0,
     level: Level = 0.95,
     seed: Seed = 0,
     json: Json = False,
@@ -42,7 +60,18 @@ def learn(
         learn,  # after the checks: torch loads slowly
     )
 
-    fit = learn(log, seed, holdout=holdout, refit=refit, level=level)
+    fit = learn(
+        log,
+        seed,
+        holdout=holdout,
+        refit=refit,
+        level=level,
+        cost=inputs.parse_cost(cost, log),
+        minimise=bool(minimise),
+        split=split,
+        tree=tree,
+        floor=floor,
+    )
     if out is not None:
         fit.policy.save(out)
     outputs.show(fit, json)

@@ -4,10 +4,12 @@
 
 # %% auto #0
 __all__ = [
+    "Cost",
     "FileOptions",
     "Json",
     "Level",
     "LogOptions",
+    "Minimise",
     "Page",
     "Seed",
     "Source",
@@ -36,6 +38,11 @@ Seed = Annotated[
     int, Option(min=0, max=2**32 - 1, metavar="N", help="Seed for all random choices.")
 ]
 Level = Annotated[float, Option(metavar="P", help="Confidence level of the intervals.")]
+Cost = Annotated[str | None, text("Cost of actions, in reward units.", "A=0.1,B=2")]
+Minimise = Annotated[
+    bool | None,
+    Option("--minimise", help="Lower rewards are better.", show_default=False),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and no more.")]
 Page = Annotated[Path | None, text("Write a report to this HTML file.", "FILE")]
 Source = Annotated[
@@ -61,7 +68,7 @@ class FileOptions:
         str | None, text("Decimal mark; allows thousands marks too.", "CHAR")
     ] = None
     date_format: Annotated[
-        str | None, text("Such as %d/%m/%Y; else year first.", "FORMAT")
+        str | None, text("Such as %d/%m/%Y or serial; else year first.", "FORMAT")
     ] = None
 
 
@@ -78,7 +85,7 @@ class LogOptions:
 
     source: Source
     action: Annotated[str, text("The action taken.", "COLUMN")]
-    reward: Annotated[str, text("The outcome; higher is better.", "COLUMN")]
+    reward: Annotated[str, text("The outcome; higher is better by default.", "COLUMN")]
     propensity: Annotated[str | None, text(_PROPENSITY)] = None
     features: Annotated[
         str | None, text("Columns known before the decision; '' for none.", "A,B")

@@ -6,13 +6,14 @@
 __all__ = ["FittedPolicy"]
 
 # %% ../../nbs/internals/38_fitted_policy.ipynb #d7eaff44
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.aims import Aim
 from ..core.arrays import Floats, Ints, Label, chunks
 from ..core.errors import LogError
 from ..core.labels import label_array
@@ -37,6 +38,8 @@ class FittedPolicy:
     name: str = "policy"
     floor: float = 0.0
     training_rows: TrainingRows | None = None
+    aim: Aim = field(default_factory=Aim)  # what it was learnt for
+    rules: str | None = None  # the policy in words, if it is a small tree
 
     def __post_init__(self) -> None:
         if not 0 <= self.floor <= 1 / len(self.actions):
@@ -52,6 +55,11 @@ class FittedPolicy:
     def deterministic(self) -> bool:
         """Whether `predict` says all there is to say."""
         return self.floor == 0
+
+    @property
+    def explore(self) -> float:
+        """The share of decisions that are made at random."""
+        return self.floor * len(self.actions)
 
     def predict(self, context: Any = None, *, n: int | None = None) -> NDArray[Any]:
         """The likeliest action for each context, as (n,) labels."""
@@ -74,7 +82,7 @@ class FittedPolicy:
         """(n,) labels drawn from `predict_proba`, afresh unless `seed` is given."""
         best, k = self._best(context, n), len(self.actions)
         rng = np.random.default_rng(seed)
-        explores = rng.random(len(best)) < k * self.floor
+        explores = rng.random(len(best)) < self.explore
         drawn = np.where(explores, rng.integers(k, size=len(best)), best)
         return label_array(self.actions).take(drawn)
 
@@ -93,6 +101,7 @@ class FittedPolicy:
             "actions": self.actions,
             "features": self.encoder.columns,
             "floor": self.floor,
+            "rules": self.rules,
         }
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -29,6 +29,7 @@ import pandas as pd
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from ..core.aims import Aim
 from ..core.arrays import plain
 from ..core.errors import LogError
 from ..core.files import atomic
@@ -46,6 +47,7 @@ FORMAT, VERSION = "offpolicy_nb.policy", 1
 RECORDS: dict[str, Any] = {
     "policy": FittedPolicy,
     "training_rows": TrainingRows,
+    "aim": Aim,
     "constant": Constant,
     "network": Network,
     "softmax": Softmax,

@@ -4,12 +4,15 @@
 
 # %% auto #0
 __all__ = [
+    "PATTERN_ERRORS",
     "PERSONAL_ERRORS",
     "RIVAL_ERRORS",
+    "SURE_ERRORS",
     "Referee",
     "best_constant",
     "best_of",
     "doubly_robust_table",
+    "pattern_strength",
     "worth_personalising",
 ]
 
@@ -19,7 +22,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.arrays import Floats, Ints
+from ..core.arrays import Bools, Floats, Ints
 from ..core.log import Log
 from ..core.policy import Decisions
 from ..learning.task import Task
@@ -46,6 +49,10 @@ class Referee:
         gain = Decisions(self.log.n_actions, chosen).mean(self.table)
         if against is not None:
             gain = gain - Decisions(self.log.n_actions, against).mean(self.table)
+        return self.mean(gain)
+
+    def mean(self, gain: Floats) -> tuple[float, float]:
+        """The mean of one number a row, and its standard error."""
         weight = np.ones(len(gain)) if self.log.weight is None else self.log.weight
         mean = np.average(gain, weights=weight)
         pull = (gain - mean) * weight / weight.sum()
@@ -58,9 +65,13 @@ class Referee:
         mean, error = self.score(chosen, against)
         return mean - errors * error
 
+    def take(self, rows: Bools) -> "Referee":
+        return Referee(self.log.take(rows), self.table[rows])
+
 
 # %% ../../nbs/internals/65_choosing.ipynb #d99ff1b3
 RIVAL_ERRORS, PERSONAL_ERRORS = 2.0, 1.5
+SURE_ERRORS, PATTERN_ERRORS = 2.25, 2.5
 
 
 def best_of(referee: Referee, decisions: Mapping[str, Ints]) -> str:
@@ -79,11 +90,32 @@ def best_constant(referee: Referee) -> int:
 
 
 # %% ../../nbs/internals/65_choosing.ipynb #48bacecc
-def worth_personalising(referee: Referee, chosen: Ints, fold: Ints) -> bool:
-    """Whether held-out decisions clearly lead the choice of one action for all."""
+def _interaction(table: Floats, weight: Floats | None) -> Floats:
+    table = table - table.mean(axis=1, keepdims=True)
+    return np.asarray(table - np.average(table, axis=0, weights=weight))
+
+
+def pattern_strength(referee: Referee, scores: Floats, fold: Ints) -> float:
+    """By how many standard errors held-out scores foretell how actions differ."""
+    allowed, gain = np.isfinite(scores), np.zeros(len(scores))
+    level = np.mean(scores, axis=1, where=allowed, keepdims=True)
+    scores = np.where(allowed, scores, level)
+    for k in np.unique(fold):
+        own = referee.take(fold == k)
+        claim = _interaction(scores[fold == k], own.log.weight)
+        gain[fold == k] = (claim * _interaction(own.table, own.log.weight)).sum(axis=1)
+    mean, error = referee.mean(gain)
+    return mean / (error + 1e-9)
+
+
+# %% ../../nbs/internals/65_choosing.ipynb #eea903ef
+def worth_personalising(referee: Referee, scores: Floats, fold: Ints) -> bool:
+    """Whether (n, K) held-out scores do better than one action for all."""
+    chosen = scores.argmax(axis=1)
     rival = np.empty_like(chosen)
     for k in np.unique(fold):
-        others = Referee(referee.log.take(fold != k), referee.table[fold != k])
-        rival[fold == k] = best_constant(others)
+        rival[fold == k] = best_constant(referee.take(fold != k))
+    if pattern_strength(referee, scores, fold) > PATTERN_ERRORS:
+        return referee.margin(chosen, rival, 0.5) > 1e-9
     lead, _ = referee.score(chosen, np.full(len(chosen), best_constant(referee)))
-    return min(lead, referee.margin(chosen, rival, PERSONAL_ERRORS)) > 1e-9
+    return min(lead, referee.margin(chosen, rival, SURE_ERRORS)) > 1e-9

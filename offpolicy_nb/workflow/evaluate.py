@@ -6,7 +6,7 @@
 __all__ = ["evaluate"]
 
 # %% ../../nbs/internals/64_evaluate.ipynb #da33bd84
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from math import inf
 from typing import Any
@@ -19,7 +19,8 @@ from offpolicy_nb.evaluation.propensity_models import (
     propensity_floor,
 )
 
-from ..core.arrays import Floats, Ints
+from ..core.aims import Aim, net_predictions
+from ..core.arrays import Floats, Ints, Label
 from ..core.columns import take_rows
 from ..core.errors import LogError
 from ..core.log import Log
@@ -184,6 +185,8 @@ def evaluate(
     seed: int = 0,
     *,
     baseline: Any = None,
+    cost: Mapping[Label, float] | None = None,
+    minimise: bool | None = None,
 ) -> Evaluation:
     """Estimate a policy's value and its lift over the logger, with intervals.
 
@@ -198,16 +201,20 @@ def evaluate(
         switch tunes its own, and `.switch_thresholds` holds them.
     interval: "auto" (empirical likelihood), "betting" (guaranteed, wider) or None.
     baseline: a policy, in any of the same forms, to compare with instead of the logger.
+    cost, minimise: as in `learn`. By default, those that the policy was learnt with.
 
     For a log with candidates, every (n, K) table may be a sparse matrix.
     """
     _check(log, threshold, interval, level, seed)
-    view = view_of(log, seed)
+    aim = getattr(policy, "aim", Aim()).amended(cost, minimise, log.actions)
+    reward_model = net_predictions(reward_model, aim, log.actions)
+    view = view_of(aim.net(log), seed)
+    entry = view_of(aim.gains(log), seed) if aim.minimise else view  # learners maximise
     log = view.log
     names = scoring.estimator_names(estimators, default_switches(log))
     design = _design(log, seed, view.logger)
     given = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
-    entrants = [view.enter(p, name, design.propensity) for name, p in given.items()]
+    entrants = [entry.enter(p, name, design.propensity) for name, p in given.items()]
     rows = scored_rows(entrants, len(log))
     predictions = reward_blocks(log, view.rewards(reward_model), seed, rows)
     log, design, decisions = _restrict(log, design, entrants, rows)
@@ -223,6 +230,7 @@ def evaluate(
         _add_intervals(ev, policies, log, interval, memo)
     if interval == "auto" and ev.max_weight == inf and log.propensity is not None:
         _add_floor_intervals(ev, policies, decisions, log, memo)
+    ev.aim = aim
     ev.notes = [e.note for e in entrants if e.note]
     ev.assumptions = [e.assumption for e in entrants if e.assumption]
     if hasattr(reward_model, "shape"):

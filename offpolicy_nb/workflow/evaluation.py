@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from ..core.aims import Aim
 from ..core.results import Result
 from .scoring import Interval
 
@@ -42,6 +43,7 @@ class Evaluation(Result):
     max_weight: float  # the largest possible; infinite if unknown
     unsupported: float  # probability on actions that the logger does not take
     approximate: bool = False  # the propensities were estimated
+    aim: Aim = field(default_factory=Aim)  # the costs counted, and the better direction
     # With no known limit on the weights: the least logged propensity, and the
     # intervals that hold if no propensity can be smaller.
     floor: float | None = None
@@ -55,7 +57,7 @@ class Evaluation(Result):
     @property
     def verdict(self) -> str | None:
         """Against the baseline: "better", "worse", "same" or "undecided"."""
-        return _verdict(self.lift_interval)
+        return _verdict(self.lift_interval, self.aim.sign)
 
     def summary(self) -> str:
         return "\n".join(
@@ -70,12 +72,13 @@ class Evaluation(Result):
 
 
 # %% ../../nbs/internals/62_evaluation.ipynb #eefbaf00
-def _verdict(lift: Interval | None) -> str | None:
+def _verdict(lift: Interval | None, sign: float) -> str | None:
     if lift is None:
         return None
     if lift == (0, 0):
         return "same"
-    return "better" if lift[0] > 0 else "worse" if lift[1] < 0 else "undecided"
+    least, most = sorted(sign * end for end in lift)
+    return "better" if least > 0 else "worse" if most < 0 else "undecided"
 
 
 def headline(ev: Evaluation) -> str:
@@ -124,7 +127,7 @@ def remarks(ev: Evaluation) -> list[str]:
     """How to read the numbers and what they rest on, a paragraph each."""
     method = ev.estimator.replace("_", " ").replace("dr", "DR")
     reading = (
-        f"These are mean rewards per decision, higher being better; the lift is the "
+        f"These are {_meaning(ev.aim)}; the lift is the "
         f"policy's less the {ev.baseline}'s. Estimated by {method} from {ev.n:,} rows "
         f"({ev.effective_n:,.0f} effective)."
     )
@@ -142,6 +145,15 @@ def remarks(ev: Evaluation) -> list[str]:
     return lines
 
 
+def _meaning(aim: Aim) -> str:
+    costs = ", ".join(f"{label!r} {amount:g}" for label, amount in aim.costs[:12])
+    costs += ", and others" * (len(aim.costs) > 12)
+    net = f" {'plus' if aim.minimise else 'less'} costs ({costs})" if costs else ""
+    better = "lower" if aim.minimise else "higher"
+    return f"mean rewards per decision{net}, {better} being better"
+
+
+# %% ../../nbs/internals/62_evaluation.ipynb #2d7a38d4
 def _remarks(ev: Evaluation) -> list[str]:
     warnings = [f"Warning: {w}" for w in ev.warnings]
     return [_wrap(line) for line in [*remarks(ev), *warnings]]

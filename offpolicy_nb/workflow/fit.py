@@ -7,7 +7,7 @@ __all__ = ["Fit"]
 
 # %% ../../nbs/internals/67_fit.ipynb #cd322c66
 from dataclasses import dataclass
-from textwrap import TextWrapper
+from textwrap import TextWrapper, indent
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,7 +41,16 @@ class Fit(Result):
     # The best personalised policy against the best constant; None if there is none.
     personalisation: Evaluation | None
     n_train: int
-    refit: bool  # True if the estimates are cross-fitted, and so of the procedure
+    refit: bool  # True if the estimates are of the procedure, not of this very policy
+    split: str = "random"  # or "time", if the scoring rows are the latest
+    # If a tree was asked for: the policy against the best one of any form.
+    simplification: Evaluation | None = None
+
+    @property
+    def rules(self) -> str | None:
+        """The policy in words, if a tree was asked for."""
+        return self.policy.rules if isinstance(self.policy, FittedPolicy) else None
+
     _log: Log | None = None  # what was learned from, for the report
 
     @property
@@ -120,15 +129,20 @@ def _split(fit: Fit) -> str:
         f"Chosen from {len(fit.candidates)} candidates: {fit.policy.name}. "
         "It was fitted and chosen on"
     )
+    n, latest = fit.evaluation.n, fit.split == "time"
     if fit.refit:
-        return (
-            f"{chosen} all {fit.n_train:,} rows. The estimates are cross-fitted: they "
-            "are for the procedure, rerun with each part of the log held out, and not "
-            "for this very policy. Their intervals are approximate."
+        how = (
+            f"run on the earlier rows and scored on the latest {n:,}"
+            if latest
+            else "cross-fitted with each part of the log held out in turn"
         )
-    return (
-        f"{chosen} {fit.n_train:,} rows, and scored on the other {fit.evaluation.n:,}."
-    )
+        return (
+            f"{chosen} all {fit.n_train:,} rows. The estimates are for the procedure, "
+            f"{how}, and not for this very policy. Having had fewer rows, it tends to "
+            "do a little worse."
+        )
+    first, other = ("the earliest ", "latest") if latest else ("", "other")
+    return f"{chosen} {first}{fit.n_train:,} rows, and scored on the {other} {n:,}."
 
 
 # %% ../../nbs/internals/67_fit.ipynb #287d2800
@@ -137,24 +151,48 @@ def _rival(fit: Fit) -> str:
     return "the ranking" if constant is None else f"always {constant!r}"
 
 
-def _personal_lift(fit: Fit) -> str:
-    ev = fit.personalisation
-    if ev is None or ev.lift_interval is None:
-        return ""
-    low, high = ev.lift_interval
+def _lift(ev: Evaluation) -> str:
+    low, high = ev.lift_interval or (-np.inf, np.inf)
     decimals = 2 - int(np.floor(np.log10(high - low))) if low < high < np.inf else 3
     form = f"+,.{max(decimals, 0)}f"
+    return f"{ev.lift:{form}} ({low:{form}} to {high:{form}})"
+
+
+def _restrictions(fit: Fit) -> str:
+    """What a tree and a floor mean for the policy, where they were asked for."""
+    ev, text = fit.simplification, ""
+    if ev is not None:
+        found = {"worse": "has a price", "better": "pays"}.get(ev.verdict or "")
+        text = (
+            "The rules give up nothing: the best policy of any form acts alike. "
+            if ev.verdict == "same"
+            else f"Simplicity {found or 'has no clear price'}: the lift of the rules "
+            f"over the best policy of any form is {_lift(ev)}. "
+        )
+    if not fit.policy.deterministic:
+        text += (
+            f"To explore, the policy chooses at random {100 * fit.policy.explore:.3g}% "
+            "of the time, and the estimates include that. "
+        )
+    return text
+
+
+# %% ../../nbs/internals/67_fit.ipynb #d1b1167b
+def _personal_lift(fit: Fit) -> str:
+    ev = fit.personalisation
+    if ev is None:
+        return ""
     return (
-        f"The lift of the best personalised policy over {_rival(fit)} "
-        f"is {ev.lift:{form}} ({low:{form}} to {high:{form}}). "
+        f"The lift of the best personalised policy over {_rival(fit)} is {_lift(ev)}. "
     )
 
 
 def _summary(fit: Fit) -> str:
     wrap = TextWrapper(88, break_on_hyphens=False).fill
     _, table, remarks = fit.evaluation.summary().split("\n\n", 2)
-    story = wrap(_personal_lift(fit) + _split(fit))
-    return "\n\n".join([wrap(_verdict(fit)), table, story, remarks])
+    rules = [indent(fit.rules, "  ")] if fit.rules else []
+    story = wrap(f"{_personal_lift(fit)}{_split(fit)} {_restrictions(fit)}")
+    return "\n\n".join([wrap(_verdict(fit)), table, *rules, story, remarks])
 
 
 # %% ../../nbs/internals/67_fit.ipynb #47e5d9ee
@@ -163,21 +201,26 @@ def _report(fit: Fit) -> "Report":
 
     if fit._log is None:
         raise LogError("Only a result of `learn` has the log that a report describes.")
-    ev = fit.personalisation
+    rivals = {
+        f"Personalising over {_rival(fit)}": fit.personalisation,
+        "The rules over the best policy of any form": fit.simplification,
+    }
     return report(
         fit._log,
         fit.policy,
         fit.evaluation,
         verdict=_verdict(fit),
-        rivals={} if ev is None else {f"Personalising over {_rival(fit)}": ev},
+        rivals={name: ev for name, ev in rivals.items() if ev is not None},
         candidates=fit.candidates,
-        story=_split(fit),
+        story=f"{_split(fit)} {_restrictions(fit)}".strip(),
     )
 
 
 # %% ../../nbs/internals/67_fit.ipynb #9496cf37
-def _draw_candidates(ax: Any, candidates: pd.DataFrame) -> None:
-    board = candidates.sort_values(["chosen", "score"]).tail(14)
+def _draw_candidates(ax: Any, candidates: pd.DataFrame, minimise: bool) -> None:
+    board = candidates.sort_values(
+        ["chosen", "score"], ascending=[True, not minimise]
+    ).tail(14)
     places = range(len(board))
     names = [f"{name}{' (chosen)' * won}" for name, won in board["chosen"].items()]
     ax.errorbar(board["score"], places, xerr=board["error"], fmt="o")
@@ -189,7 +232,7 @@ def _plot(fit: Fit) -> "Figure":
     from offpolicy_nb.core.style import figure
 
     fig, (left, right) = figure(ncols=2, size=(10.5, 4))
-    _draw_candidates(left, fit.candidates)
+    _draw_candidates(left, fit.candidates, fit.evaluation.aim.minimise)
     for place, ev in [(1, fit.evaluation), (0, fit.personalisation)]:
         if ev is not None:
             right.plot(ev.lift_interval, [place, place], "|-", color="C0")

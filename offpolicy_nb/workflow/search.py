@@ -17,24 +17,21 @@ from offpolicy_nb.learning.candidates import (
     fit_q_models,
     inverse_propensities,
 )
-from offpolicy_nb.workflow.choosing import (
-    Referee,
-    best_constant,
-    best_of,
-    doubly_robust_table,
-    worth_personalising,
-)
 
 from ..core.arrays import Floats, Ints, Label
 from ..core.log import Log
 from ..core.splits import folds
+from ..data.cuts import find_cuts
 from ..data.features import Encoder
 from ..engine.pair_policy import PairPolicy
 from ..engine.policy import FittedPolicy
-from ..engine.scorers import Constant, Features, Scorer, Sum
+from ..engine.scorers import Constant, Features
 from ..engine.training_rows import TrainingRows
 from ..learning.networks import optimise_policies
+from ..learning.policy_trees import as_rules, as_scorer
 from ..learning.task import CrossFit, Task, cross_fit, learn_means
+from .choosing import Referee, doubly_robust_table
+from .contest import Contest, Picks
 
 
 # %% ../../nbs/internals/66_search.ipynb #5218da43
@@ -50,7 +47,7 @@ def _task(log: Log, x: Features, seed: int) -> tuple[Task, float, float]:
 
 
 # %% ../../nbs/internals/66_search.ipynb #469a0464
-def _candidates(log: Log, task: Task) -> tuple[dict[str, CrossFit], Scorer, Referee]:
+def _candidates(log: Log, task: Task) -> tuple[dict[str, CrossFit], CrossFit, Referee]:
     """Personalised scorers with the favourite first, a reward model and a referee."""
     inverse = inverse_propensities(log, task.seed)
     if not task.target.any() or not np.ptp(task.x, axis=0).any():
@@ -58,7 +55,7 @@ def _candidates(log: Log, task: Task) -> tuple[dict[str, CrossFit], Scorer, Refe
             learn_means(replace(task, weight=task.weight * inverse)), task
         )
         table = doubly_robust_table(means.held_out, task, inverse)
-        return {}, means.scorer, Referee(log, table)
+        return {}, means, Referee(log, table)
     models, support = fit_q_models(log, task, inverse), find_support(log, task)
     q = models.reward.held_out
     if support is not None:
@@ -70,7 +67,7 @@ def _candidates(log: Log, task: Task) -> tuple[dict[str, CrossFit], Scorer, Refe
     if support is not None:
         fits = {name: support.constrain(fit) for name, fit in fits.items()}
         fits["Q-learning, combined, unconstrained"] = models.scorers["combined"]
-    return fits, models.reward.scorer, Referee(log, table)
+    return fits, models.reward, Referee(log, table)
 
 
 # %% ../../nbs/internals/66_search.ipynb #5591933d
@@ -103,38 +100,73 @@ class Finalists:
     personalised: FittedPolicy | PairPolicy | None
     candidates: pd.DataFrame
     rewards: Callable[[Log], Floats]  # (n, K) predictions for the rows of a log
+    unrestricted: FittedPolicy | None = None  # the choice, had no tree been asked for
+    out_of_fold: Callable[[], Picks] | None = None  # for the training rows themselves
 
 
 # %% ../../nbs/internals/66_search.ipynb #3e92a625
-def search(log: Log, rows: Ints, seed: int = 0) -> Finalists:
-    """Fit and choose on `rows` of `log`. Its other rows have no say."""
+def _policies(
+    contest: Contest, blank: FittedPolicy
+) -> tuple[int, FittedPolicy, FittedPolicy, FittedPolicy | None, FittedPolicy | None]:
+    """The best action; the chosen, constant, personalised and unrestricted policy."""
+    choice, k = contest.choose(), len(blank.actions)
+    scores = Constant((np.arange(k) == choice.constant).astype(float))
+    name, best = _always(blank.actions[choice.constant]), choice.constant
+    constant = replace(
+        blank, scorer=scores, name=name, rules=name if contest.depth else None
+    )
+    if choice.name is None:
+        return best, constant, constant, None, None
+    personal = replace(blank, scorer=contest.fits[choice.name].scorer, name=choice.name)
+    chosen = personal if choice.personalise else constant
+    if contest.depth is None:
+        return best, chosen, constant, personal, None
+    root = contest.tree(choice.name)
+    rules = as_rules(root, blank.actions)
+    tree = replace(
+        blank, scorer=as_scorer(root, k), name=contest.tree_name, rules=rules
+    )
+    return (
+        best,
+        tree if choice.personalise and root.sides else constant,
+        constant,
+        tree,
+        chosen,
+    )
+
+
+# %% ../../nbs/internals/66_search.ipynb #a1707953
+def search(log: Log, rows: Ints, seed: int = 0, tree: int | None = None) -> Finalists:
+    """Fit and choose on `rows` of `log`. Its other rows have no say.
+
+    With `tree`, the personalised policy is a tree of at most that depth.
+    """
     train = log.take(rows)
     encoder = Encoder.fit(train.context)
     x = encoder.transform(log.context, len(log))
     seen = TrainingRows.record(log, x, rows)
     task, centre, scale = _task(train, x[rows], seed)
-    fits, reward_model, referee = _candidates(train, task)
-    decisions = {name: fit.held_out.argmax(axis=1) for name, fit in fits.items()}
+    fits, model, referee = _candidates(train, task)
+    contest = Contest(
+        task, fits, referee, tree, find_cuts(encoder, task.x) if tree else []
+    )
+    blank = FittedPolicy(log.actions, encoder, Constant(np.ones(1)), training_rows=seen)
+    best, chosen, constant, personalised, unrestricted = _policies(contest, blank)
 
-    best = best_constant(referee)
-    scores = Constant((np.arange(log.n_actions) == best).astype(float))
-    label = _always(log.actions[best])
-    constant = FittedPolicy(log.actions, encoder, scores, label, training_rows=seen)
-    chosen, personalised = constant, None
-    if fits:
-        name = best_of(referee, decisions)
-        personalised = replace(constant, scorer=fits[name].scorer, name=name)
-        if worth_personalising(referee, decisions[name], task.fold):
-            chosen = personalised
-
-    board = _scoreboard(referee, decisions, best) * scale
+    board = _scoreboard(referee, contest.entries(), best) * scale
     board = board.assign(
         score=board["score"] + centre, chosen=board.index == chosen.name
     )
-    in_units = Sum([reward_model, Constant(np.ones(1))], np.array([scale, centre]))
 
     def rewards(other: Log) -> Floats:
-        q = in_units(encoder.transform(other.context, len(other)))
-        return np.clip(q, *other.bounds)
+        q = model.scorer(encoder.transform(other.context, len(other)))
+        return np.clip(centre + scale * q, *other.bounds)
 
-    return Finalists(log.actions[best], chosen, constant, personalised, board, rewards)
+    def out_of_fold() -> Picks:
+        q = np.clip(centre + scale * model.held_out, *train.bounds)
+        return Picks(rows, q, *contest.replay())
+
+    policies = chosen, constant, personalised
+    return Finalists(
+        log.actions[best], *policies, board, rewards, unrestricted, out_of_fold
+    )

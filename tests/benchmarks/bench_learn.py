@@ -1,14 +1,22 @@
 """Regret and CPU time of `learn`, on logs whose true rewards are known.
 
-    python tests/benchmarks/bench_learn.py DATA_DIR [--refit] [--only NAME ...]
+    python tests/benchmarks/bench_learn.py DATA_DIR [--seed N] [--only NAME ...]
+        [--ours holdout refit] [--obp PYTHON] [--econml PYTHON] [--vw PYTHON]
 
 Each UCI set is split 70/30, and each training row is logged once, by a uniform logger
 with clean rewards and by a weak, skewed one with noisy rewards. Three synthetic logs
 have a large shared effect and small differences between actions. Regret is measured on
 held-out contexts as a share of the uniform policy's, and floored at 0.01.
+
+Each peer runs in the interpreter given for it. Its decisions are kept in --cache, under
+a digest of the log, and are reused from there.
 """
 
 import argparse
+import hashlib
+import json
+import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -55,31 +63,89 @@ def synthetic_logs(seed):
         yield f"synthetic, {k} actions", log, problem.context, problem.q
 
 
-def regret(policy, x, q):
+def regret(chosen, q):
     best = q.max(axis=1).mean()
-    return max(
-        (best - (policy.predict_proba(x) * q).sum(1).mean()) / (best - q.mean()), 0.01
-    )
+    return max((best - q[np.arange(len(q)), chosen].mean()) / (best - q.mean()), 0.01)
+
+
+PEERS = {
+    "vw": ["vowpal_wabbit"],
+    "obp": ["obp_logistic", "obp_forest", "obp_boosted"],
+    "econml": ["econml_forest"],
+}
+CACHE = Path(tempfile.gettempdir()) / "bench_learn"
+
+
+def store(log, new, cache):
+    """Write a log for the peers, under a name that depends on its contents."""
+    arrays = {"x": log.context, "a": log.action_index, "r": log.reward, "new": new}
+    arrays |= {"p": log.propensity, "k": np.array(log.n_actions)}
+    digest = hashlib.sha256(b"".join(a.tobytes() for a in arrays.values()))
+    cache.mkdir(exist_ok=True)
+    np.savez(path := cache / f"{digest.hexdigest()[:16]}.npz", **arrays)
+    return path
+
+
+def ask_peer(python, learners, paths):
+    """For each learner and log, the decisions and the CPU seconds."""
+    files = {name: [Path(f"{p}.{name}.json") for p in paths] for name in learners}
+    missing = [
+        p
+        for p, *own in zip(paths, *files.values(), strict=True)
+        if not all(map(Path.exists, own))
+    ]
+    if missing:
+        script = Path(__file__).with_name("learn_peers.py")
+        subprocess.run([python, script, ",".join(learners), *missing], check=True)
+    return {n: [json.loads(f.read_text()) for f in own] for n, own in files.items()}
+
+
+def ask_learn(name, log, new, refit):
+    start = time.process_time()
+    policy = op.learn(log, refit=refit).policy
+    chosen = policy.predict_proba(new).argmax(axis=1)
+    seconds = time.process_time() - start
+    print(f"{name:24} {seconds:6.1f} s  {policy.name}", flush=True)
+    return {"seconds": seconds, "chosen": chosen}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--refit", action="store_true")
+    parser.add_argument(
+        "--ours", nargs="*", choices=["holdout", "refit"], default=["holdout", "refit"]
+    )
     parser.add_argument("--only", nargs="+", default=[""])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cache", type=Path, default=CACHE)
+    for peer in PEERS:
+        parser.add_argument(f"--{peer}", metavar="PYTHON")
     args = parser.parse_args()
     logs = [*uci_logs(args.data / "uci", args.seed), *synthetic_logs(args.seed)]
-    results = []
-    for name, log, x, q in logs:
-        if any(word in name for word in args.only):
-            start = time.process_time()
-            policy = op.learn(log, refit=args.refit).policy
-            seconds, share = time.process_time() - start, regret(policy, x, q)
-            results.append((share, seconds))
-            print(f"{name:24} {share:6.3f} {seconds:6.1f} s  {policy.name}", flush=True)
-    shares, seconds = np.transpose(results)
-    print(f"geometric mean {np.exp(np.log(shares).mean()):.3f}, {seconds.sum():.0f} s")
+    logs = [case for case in logs if any(word in case[0] for word in args.only)]
+    paths, results = [store(log, new, args.cache) for _, log, new, _ in logs], {}
+    for peer, learners in PEERS.items():
+        if python := getattr(args, peer):
+            results |= ask_peer(python, learners, paths)
+    peers = list(results)
+    for mode in args.ours:
+        results[mode] = [ask_learn(*case[:3], mode == "refit") for case in logs]
+    table = pd.DataFrame(
+        {
+            learner: {
+                name: regret(run["chosen"], q)
+                for (name, _, _, q), run in zip(logs, runs, strict=True)
+            }
+            for learner, runs in results.items()
+        }
+    )
+    if peers:
+        table["hindsight"] = table[peers].min(axis=1)
+    table.loc["geometric mean"] = np.exp(np.log(table).mean())
+    table.loc["CPU seconds"] = {
+        name: sum(run["seconds"] for run in runs) for name, runs in results.items()
+    }
+    print(table.round(3).to_string())
 
 
 if __name__ == "__main__":

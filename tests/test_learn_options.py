@@ -1,0 +1,195 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+
+import offpolicy_nb as op
+from offpolicy_nb.cli.main import main
+from offpolicy_nb.core.problems import synthetic_problem
+from offpolicy_nb.learning.confounding import confound
+
+N, COST = 800, {"call": 3}
+
+
+def repairs(n, seed=0):
+    """A call saves five hours if the machine is over 40 months old, and else one."""
+    rng = np.random.default_rng(seed)
+    months = np.where(rng.random(n) < 0.03, np.nan, rng.integers(1, 61, n))
+    table = pd.DataFrame({"months": months, "site": rng.choice(["a", "b"], n)})
+    action = rng.choice(["call", "mail"], n)
+    saved = (action == "call") * np.where(months > 40, 5, 1)
+    return table.assign(action=action, hours=20 - saved + rng.normal(0, 0.5, n))
+
+
+def log_of(table, **more):
+    context = table[["months", "site"]]
+    return op.Log(context, table["action"], table["hours"], 0.5, **more)
+
+
+def words(result):
+    return " ".join(result.summary().split())
+
+
+@pytest.fixture(scope="module")
+def log():
+    return log_of(repairs(N))
+
+
+@pytest.fixture(scope="module")
+def fit(log):
+    return op.learn(log, cost=COST, minimise=True, tree=2, floor=0.05)
+
+
+def test_numbers_stay_in_the_users_units(fit):
+    new = repairs(20_000, seed=1)
+    calls = fit.policy.predict_proba(new)[:, 0]
+    truth = np.mean(20 + calls * (3 - np.where(new["months"] > 40, 5, 1)))
+    ev = fit.evaluation
+    assert ev.interval[0] < truth < ev.interval[1] < ev.baseline_value
+    assert ev.lift_interval[1] < 0 and fit.lift_over_constant < 0
+    assert fit.best_constant == "mail"
+    assert fit.candidates.query("chosen")["score"].item() == pytest.approx(19.35, 0.01)
+    assert words(fit).startswith("The policy beats the logger. It also beats")
+    assert "plus costs ('call' 3), lower being better" in words(fit)
+    json.dumps(fit.to_dict(), allow_nan=False)
+
+
+def test_the_printed_rules_are_the_policy(fit):
+    lines = [line.strip() for line in fit.rules.splitlines()]
+    assert lines == [
+        "if months <= 40 (or is missing):",
+        "choose 'mail'",
+        "otherwise:",
+        "choose 'call'",
+    ]
+    new = pd.DataFrame({"months": [40, 40.01, np.nan, -1e9, 1e9], "site": "c"})
+    assert fit.policy.predict(new).tolist() == ["mail", "call", "mail", "mail", "call"]
+    low, high = fit.simplification.lift_interval
+    assert low <= 0 <= high and "policy of any form" in words(fit)
+
+
+def test_a_saved_policy_keeps_its_rules_floor_and_aim(fit, log, tmp_path):
+    fit.policy.save(tmp_path / "p")
+    policy = op.load_policy(tmp_path / "p")
+    probs = policy.predict_proba(log.context)
+    assert np.array_equal(probs, fit.policy.predict_proba(log.context))
+    assert probs.min() == 0.05 and policy.rules == fit.rules
+    ev = op.evaluate(log, policy)
+    assert ev.estimates["ips"] == pytest.approx(fit.evaluation.estimates["ips"])
+    assert ev.verdict == "better"
+    assert op.evaluate(log, policy, minimise=False, cost={}).aim.costs == []
+
+
+def test_evaluate_counts_costs_in_rewards_and_predictions(log):
+    q = np.tile([18.0, 20.0], (N, 1))
+    plain = op.evaluate(log, "call", q)
+    for minimise, shift, verdict in [(False, -3, "worse"), (True, 3, "worse")]:
+        ev = op.evaluate(log, "call", q, cost=COST, minimise=minimise)
+        assert ev.estimates["dr"] == pytest.approx(plain.estimates["dr"] + shift)
+        assert ev.estimates["dm"] == pytest.approx(18 + shift) and ev.verdict == verdict
+    assert op.evaluate(log, "call", minimise=True).verdict == "better"
+
+
+def test_an_unfitted_learner_minimises_too(log):
+    assert op.evaluate(log, Ridge(), minimise=True).value < log.reward.mean() - 0.5
+
+
+def test_a_split_by_time_scores_on_the_latest_rows():
+    day = np.random.default_rng(0).permutation(N) // 10
+    action = np.tile([0, 1], N // 2)
+    log = op.Log(None, action, 1.0 * (action == (day < 60)), 0.5, time=day)
+    fit = op.learn(log, split="time")
+    assert np.array_equal(fit.policy.unseen_rows(log), np.flatnonzero(day >= 60))
+    assert fit.evaluation.verdict == "worse" and "the latest 200" in words(fit)
+    again = op.learn(log, split="time", refit=True)
+    assert again.n_train == N and again.evaluation.value == fit.evaluation.value
+
+
+@pytest.mark.parametrize("refit", [False, True])
+def test_repeating_each_unit_does_not_narrow_the_interval(refit):
+    rng = np.random.default_rng(0)
+    action, reward = np.arange(300) % 2, rng.normal(size=300)
+
+    def width(unit, named):
+        log = op.Log(
+            None, action[unit], reward[unit], 0.5, unit=unit if named else None
+        )
+        return np.ptp(op.learn(log, refit=refit).evaluation.interval)
+
+    once, repeated = np.arange(300), np.repeat(np.arange(300), 16)
+    assert width(repeated, False) < 0.5 * width(once, True)
+    assert width(repeated, True) > 0.8 * width(once, True)
+
+
+def test_a_hidden_input_to_the_logger_does_not_mislead():
+    base = synthetic_problem(2, 2, effect=0.5, skew=0)
+    problem = confound(base, nats=0.25, effect=0.4)
+    log = problem.sample(6000).log
+    fits = [
+        Ridge().fit(log.context[log.action == a], log.reward[log.action == a])
+        for a in (0, 1)
+    ]
+    naive = np.argmax([model.predict(problem.context) for model in fits], axis=0)
+    learnt = op.learn(log, refit=True).policy
+    regret, confounded = (problem.best - problem.value(p) for p in (learnt, naive))
+    assert regret < confounded / 3
+
+
+def test_a_floor_covers_each_rows_candidates():
+    rng = np.random.default_rng(0)
+    offers = [
+        list(rng.choice(5, rng.integers(2, 5), replace=False)) for _ in range(300)
+    ]
+    action = np.array([row[0] for row in offers])
+    chance = [1 / len(row) for row in offers]
+    log = op.Log(None, action, action + rng.normal(size=300), chance, candidates=offers)
+    fit = op.learn(log, floor=0.1, minimise=True, cost={0: 9})
+    assert fit.policy.predict(candidates=[[0, 1, 4]]).tolist() == [1]
+    assert fit.policy.predict_proba(candidates=offers).data.min() == pytest.approx(0.1)
+    ips = op.evaluate(log, fit.policy).estimates["ips"]
+    assert ips == pytest.approx(fit.evaluation.estimates["ips"])
+    with pytest.raises(op.LogError, match="same actions in every row"):
+        op.learn(log, tree=2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cost": {"Call": 1}}, "'Call', which is not an action"),
+        ({"cost": {"call": np.nan}}, "cost of 'call'"),
+        ({"cost": [1, 2]}, "must map"),
+        ({"minimise": "no"}, "True or False"),
+        ({"split": "time"}, "`time` column"),
+        ({"split": "unit"}, "'random' or 'time'"),
+        ({"tree": 0}, "depth"),
+        ({"tree": True}, "depth"),
+        ({"floor": 0.6}, "1/2"),
+    ],
+)
+def test_bad_options_are_refused(log, options, message):
+    with pytest.raises(op.LogError, match=message):
+        op.learn(log, **options)
+
+
+def test_the_options_on_the_command(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    repairs(400).assign(day=range(400)).to_csv("log.csv", index=False)
+
+    def run(command):
+        roles = "log.csv --action action --reward hours --propensity 1/2 --json"
+        with pytest.raises(SystemExit) as stop:
+            main(f"{command} {roles}".split())
+        assert stop.value.code == 0
+        return json.loads(capsys.readouterr().out)
+
+    aim = "--cost Call=3 --minimise"
+    form = "--tree 1 --floor 0.1 --split time --time day --holdout 0.5"
+    fit = run(f"learn --features months {aim} {form} --out p --report r.html")
+    assert fit["split"] == "time" and fit["evaluation"]["n"] == 200
+    assert fit["policy"]["floor"] == 0.1
+    assert "if months &lt;= 4" in (tmp_path / "r.html").read_text()
+    ips = fit["evaluation"]["estimates"]["ips"]
+    assert run("evaluate --policy p")["estimates"]["ips"] == pytest.approx(ips)
+    assert run(f"evaluate --policy call {aim} --features=")["verdict"] == "worse"
