@@ -270,7 +270,7 @@ def _solve(
     table, counts = _points(targets, s, memo)
     m, pooled = len(counts), s.weight is not None or s.unit is not None
     size, table = (table[0], table[1:]) if pooled else (None, table)
-    k = sum((t.max_weight > t.min_weight) + bool(t.tail) for t in targets)
+    k = sum(int(t.max_weight > t.min_weight) + bool(t.tail) for t in targets)
     k += s.q is not None
     zero_mean = np.vstack([np.ones(table.shape[1]), table[:k]])
     known = Points(zero_mean[:, :m], counts, zero_mean[:, m:])
