@@ -1,6 +1,8 @@
 """Files as people save them give the clean file's log, or a message with the cause."""
 
 import gzip
+import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -46,7 +48,17 @@ def day_first(text):
     ]
 
 
+def as_serials(text):
+    days = {"01-31": 45322, "02-01": 45323, "02-13": 45335, "03-02": 45353}
+    return re.sub(r"2024-(..-..)", lambda found: str(days[found[1]]), text)
+
+
 SAME = {
+    "serial dates": (as_serials(CLEAN), {"date_format": "serial"}),
+    "no serial dates": (CLEAN, {"date_format": "serial"}),
+    "mixed line ends": (CLEAN.replace("01\n", "01\r\n"), {}),
+    "quotes": (CLEAN.replace("Oslo", '"Oslo"'), {}),
+    "empty cells in a row": (CLEAN.replace("01\n", "01\n,,,,,\n , , , , , \n"), {}),
     "clean": (CLEAN, {}),
     "tabs": (CLEAN.replace(",", "\t"), {}),
     "pipes": (CLEAN.replace(",", "|"), {}),
@@ -80,6 +92,17 @@ def test_same_log_as_the_clean_file(read, case):
 
 
 REFUSED = {
+    "thousands points": (
+        CLEAN.replace("1200.5", "1.200").replace("45.25", "450"),
+        {},
+        "'income', row 0.*thousands.*--decimal",
+    ),
+    "serial dates": (
+        as_serials(CLEAN).replace("joined", "join_date"),
+        {"features": ["join_date"]},
+        "'join_date'.*date_format='serial'",
+    ),
+    "too wide": (CLEAN.replace("\n", "," * 20_000 + "\n"), {}, "limit is 20,000"),
     "stray cell": (CLEAN.replace("-30", "3O"), {}, "'income', row 2.*--categorical"),
     "money": (CLEAN.replace("-30", "$30"), {}, "'income', row 2"),
     "decimal commas": (EUROPEAN.replace("1.2", "12"), {}, "--decimal"),
@@ -210,6 +233,40 @@ def test_codes_weights_times_and_whole_rows(read):
     assert log.logger.tolist() == [[0.2, 0.8], [0.6, 0.4]]
     assert log.weight.tolist() == [10, 1] and log.time[0] > log.time[1]
     assert log.context.to_dict("list") == {"shop": ["3", "4"]}
+
+
+def test_day_numbers_are_read_only_as_told(read):
+    days = 45_000 + np.arange(40) * 7
+    text = "arm,visit,prob,joined\n" + "".join(f"{d % 2},1,.5,{d}\n" for d in days)
+    with pytest.raises(LogError, match="day numbers"):
+        read(text, features="joined")
+    plain = read(text, features="joined", date_format="ISO8601")
+    assert plain.context["joined"].tolist() == days.tolist()
+    dated = read(text, features="joined", date_format="serial")
+    assert dated.context["joined"][0] == pd.Timestamp("2023-03-15")
+
+
+@pytest.mark.parametrize("cell", [lambda i: "unknown" if i % 3 else i, "{} kg".format])
+def test_measurements_do_not_pass_as_categories(read, cell):
+    rows = [f"{i % 2},1,.5,{cell(i % 90)}" for i in range(300)]
+    text = "\n".join(["arm,visit,prob,load", *rows])
+    with pytest.raises(LogError, match=r"'load', row.*--categorical"):
+        read(text, features="load")
+    assert read(text, features="load", categorical="load").context.shape == (300, 1)
+
+
+def test_one_word_in_two_unicode_forms_is_one_action(read):
+    text = CLEAN.replace("Email,1", "Caf\u00e9,1").replace("Email", "Cafe\u0301")
+    assert read(text).actions == ["Caf\u00e9", "None"]
+
+
+def test_text_in_parquet_is_checked_like_text_in_csv(tmp_path):
+    table = pd.read_csv(io.StringIO(CLEAN), dtype=str, keep_default_na=False)
+    table.assign(city=table["city"] + " ").to_parquet(tmp_path / "log.parquet")
+    assert_clean(read_log(tmp_path / "log.parquet", **ROLES, features=FEATURES))
+    table.replace("-30", "3O").to_parquet(tmp_path / "log.parquet")
+    with pytest.raises(LogError, match="'income', row 2"):
+        read_log(tmp_path / "log.parquet", **ROLES, features=FEATURES)
 
 
 def test_hillstrom(data_dir):

@@ -6,11 +6,15 @@
 __all__ = [
     "ABSENT",
     "DATE_LIKE",
+    "DECIMAL_ADVICE",
+    "MEASURED",
     "NUMBER",
     "NUMBER_LIKE",
     "PLAIN",
+    "SERIAL",
     "TRUTH",
     "Notation",
+    "all_words",
     "as_category",
     "as_dates",
     "as_numbers",
@@ -18,6 +22,7 @@ __all__ = [
     "distinct",
     "kind_of",
     "matches",
+    "may_be_serial",
     "refuse_cell",
     "typed",
 ]
@@ -43,7 +48,8 @@ class Notation:
     """How a table writes numbers and dates. The default takes `1234.5` and ISO 8601.
 
     Stating `decimal` ("." or ",") also allows the other mark between thousands.
-    `date_format` is a `strptime` pattern such as "%d/%m/%Y".
+    `date_format` is a `strptime` pattern such as "%d/%m/%Y", or "serial" for a
+    spreadsheet's day numbers.
     """
 
     decimal: str | None = None
@@ -79,6 +85,7 @@ _DRESS = "[-+−–$€£¥%()'=\"\\s\u00a0\u202f]*"
 _MONEY = "(usd|eur|gbp|chf)?"
 _DIGITS = "[.,]?\\d[\\d.,'’\\s\u00a0\u202f]*(e[+-]?\\d+)?"
 NUMBER_LIKE = f"^{_MONEY}{_DRESS}{_DIGITS}{_DRESS}{_MONEY}$"
+MEASURED = r"^-?\d+([.,]\d+)? [a-z°/]{1,7}$"  # a number with its unit
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE_LIKE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
@@ -98,14 +105,19 @@ def refuse_cell(column: pd.Series, bad: Bools, reason: str) -> LogError:
 
 
 # %% ../../nbs/internals/21_cells.ipynb #d3fce2ed
-def distinct(column: pd.Series) -> tuple[Ints, list[Any]]:
-    """Each row's code, -1 where missing, and the value that each code stands for."""
+def _coded(column: pd.Series) -> tuple[Ints, Any]:
     try:
         codes, values = pd.factorize(column)
     except TypeError:
         raise LogError(
             f"Column {column.name!r} holds lists or other nested values."
         ) from None
+    return codes, values
+
+
+def distinct(column: pd.Series) -> tuple[Ints, list[Any]]:
+    """Each row's code, -1 where missing, and the value that each code stands for."""
+    codes, values = _coded(column)
     return codes, values.tolist()
 
 
@@ -135,6 +147,9 @@ def _present(column: pd.Series) -> pa.Array:
 
 
 # %% ../../nbs/internals/21_cells.ipynb #43740814
+DECIMAL_ADVICE = "State the decimal mark, with decimal=',' or decimal='.' (--decimal)."
+
+
 def _with_decimal_point(text: pa.Array, decimal: str) -> pa.Array:
     """Rewrite numbers that use this decimal mark, and spoil the others."""
     other = "," if decimal == "." else "."
@@ -161,7 +176,7 @@ def _parse_numbers(column: pd.Series, notation: Notation, advice: str) -> Floats
     if not bad.any():
         return np.asarray(text.cast(pa.float64()))
     if re.fullmatch(r"[+-]?[\d.,'’\s]+", str(column.iloc[int(np.argmax(bad))])):
-        advice = "State the decimal mark, with decimal=',' or decimal='.' (--decimal)."
+        advice = DECIMAL_ADVICE
     raise refuse_cell(column, bad, f"a plain number is needed. {advice}")
 
 
@@ -186,6 +201,19 @@ def kind_of(column: pd.Series) -> str:
 
 
 # %% ../../nbs/internals/21_cells.ipynb #eca8b11a
+def _check_points(column: pd.Series) -> None:
+    """Refuse `950` beside `1.200`, where every point may be a thousands mark."""
+    for size in (200, len(column)):  # the first rows usually settle it
+        text = as_text(column.iloc[:size])
+        marked = text.filter(pc.match_substring(text, "."))
+        if not matches(marked, r"^(-?[1-9]\d?\d?\.\d\d\d|\.)$").all():
+            return
+    if matches(marked, r"\d").any() and matches(text, r"^-?[1-9]\d\d$").any():
+        reason = f"its point may be a thousands mark. {DECIMAL_ADVICE}"
+        raise refuse_cell(column, matches(text, r"\d\.\d"), reason)
+
+
+# %% ../../nbs/internals/21_cells.ipynb #49b1088d
 def as_numbers(
     column: pd.Series, notation: Notation = PLAIN, advice: str = "Correct the cell."
 ) -> Floats:
@@ -194,6 +222,7 @@ def as_numbers(
     Durations count in seconds. Any other cell raises a `LogError` ending in `advice`.
     """
     if isinstance(column.dtype, pd.StringDtype) and not notation.decimal:
+        _check_points(column)
         with suppress(pa.ArrowInvalid):  # clean text needs no tidying
             return np.asarray(pa.array(column, pa.large_string()).cast(pa.float64()))
     if kind_of(column) != "number":
@@ -204,10 +233,38 @@ def as_numbers(
 
 
 # %% ../../nbs/internals/21_cells.ipynb #42452f1a
+SERIAL = "serial"
+
+
+def may_be_serial(column: pd.Series, expected: bool) -> bool:
+    """Whether floats look like day numbers. If some are `expected`, range is enough."""
+    x = _sample(column.to_numpy())
+    x = x[~np.isnan(x)]
+    if re.search(
+        r"(?i:(\b|_)(date|dob|datum)(\b|_)|birthd)|[a-z]Date", str(column.name)
+    ):
+        return len(x) > 0 and 3654 <= x.min() <= x.max() < 58_806 and x.max() > 20_000
+    inside = len(x) > 0 and 32_874 <= x.min() <= x.max() < 51_502
+    daily = len(x) >= 30 and (x == x.round()).all() and np.ptp(x % 10) > 0
+    return bool(inside and (expected or daily))
+
+
+def _from_serial(column: pd.Series, notation: Notation) -> pd.Series:
+    days = as_numbers(column, Notation(notation.decimal), "It is not a day number.")
+    if (bad := (days < 61) | (days > 100_000)).any():
+        raise refuse_cell(column, bad, "it is not a spreadsheet's number for a day.")
+    dates = pd.to_datetime(days, unit="D", origin="1899-12-30").round("s")
+    return pd.Series(dates, column.index, name=column.name)
+
+
+# %% ../../nbs/internals/21_cells.ipynb #76bf27ee
 def as_dates(column: pd.Series, notation: Notation = PLAIN) -> pd.Series:
     """The column as times without a zone, NaT where missing."""
     if kind_of(column) == "date":
         return pd.to_datetime(column, utc=True).dt.tz_localize(None)
+    if notation.date_format == SERIAL:
+        is_text = _looks_like(column) == "date"
+        return as_dates(column) if is_text else _from_serial(column, notation)
     given = np.asarray(_present(column).is_valid())
     text = as_text(column).to_pandas().where(given).set_axis(column.index)
     layout = notation.date_format or "ISO8601"
@@ -220,7 +277,8 @@ def as_dates(column: pd.Series, notation: Notation = PLAIN) -> pd.Series:
     bad = given & dates.isna().to_numpy()
     if bad.any():
         advice = (
-            "Correct the cell, or give date_format (--date-format), like '%d/%m/%Y'. "
+            "Correct the cell, or give date_format (--date-format), like '%d/%m/%Y' "
+            "or, for a spreadsheet's day numbers, 'serial'. "
             "If these are not dates, list the column in categorical (--categorical)."
         )
         raise refuse_cell(
@@ -236,6 +294,14 @@ def _sample(cells: Any, size: int = 2000) -> Any:
     return cells.take(np.random.default_rng(0).integers(len(cells), size=size))
 
 
+def _mostly(text: pa.Array, pattern: str, varied: str | None = None) -> bool:
+    """Whether most cells match, or most of many different values match `varied`."""
+    if matches(text, pattern).mean() > 0.5:
+        return True
+    values = text.unique()
+    return len(values) > 20 and bool(matches(values, varied or pattern).mean() > 0.9)
+
+
 def _looks_like(column: pd.Series) -> str:
     """What most cells of a text column appear to be: "number", "date" or "category"."""
     text = _present(_sample(column)).drop_null()
@@ -243,7 +309,7 @@ def _looks_like(column: pd.Series) -> str:
         text = _sample(_present(column).drop_null())
     if len(text) == 0:
         return "category"
-    if matches(text, DATE_LIKE).mean() > 0.5:
+    if _mostly(text, DATE_LIKE):
         return "date"
     if matches(text, "^(true|false)$").all():
         return "number"
@@ -253,15 +319,31 @@ def _looks_like(column: pd.Series) -> str:
     scale = (
         open_ended.any() and (numeric | open_ended).all() and len(text.unique()) <= 20
     )
-    return "number" if numeric.mean() > 0.5 and not (codes or scale) else "category"
+    numbers = _mostly(text, NUMBER_LIKE, f"{NUMBER_LIKE}|{MEASURED}")
+    return "number" if numbers and not (codes or scale) else "category"
 
 
 # %% ../../nbs/internals/21_cells.ipynb #35adc3a8
 def as_category(column: pd.Series) -> pd.Series:
     """The column as categories of text, missing where a cell is blank."""
-    text = as_text(column)
-    coded = pc.if_else(pc.equal(text, ""), None, text).dictionary_encode()
-    return coded.to_pandas().set_axis(column.index).rename(column.name)
+    if kind_of(column) == "mixed":  # 1, 1.0 and True are one value but three texts
+        column = column.astype("string")
+    if kind_of(column) == "category":
+        codes, values = column.cat.codes.to_numpy(), column.cat.categories
+    else:
+        codes, values = _coded(column)
+    text = as_text(pd.Series(values, name=column.name))
+    tidy = pc.if_else(pc.equal(text, ""), None, text).dictionary_encode().to_pandas()
+    levels = tidy.array.take(codes, allow_fill=True)
+    return pd.Series(levels, column.index, name=column.name, copy=False)
+
+
+def all_words(values: pa.Array) -> bool:
+    """Whether no text here could be taken for a number, a date or a truth value."""
+    text = pc.ascii_lower(pc.utf8_trim_whitespace(values))
+    return not matches(
+        text, f"{NUMBER_LIKE}|{MEASURED}|{DATE_LIKE}|^(true|false)$"
+    ).any()
 
 
 # %% ../../nbs/internals/21_cells.ipynb #e9d722d0
@@ -277,9 +359,9 @@ def typed(column: pd.Series, notation: Notation = PLAIN) -> pd.Series:
     if kind == "category":
         return as_category(column)
     advice = (
-        "Most of the column is numbers. Correct the cell or, if these are categories, "
+        "The column holds numbers. Correct the cell or, if these are categories, "
         "list the column in categorical (--categorical), or use pandas' category type."
     )
     return pd.Series(
-        as_numbers(column, notation, advice), column.index, name=column.name
+        as_numbers(column, notation, advice), column.index, name=column.name, copy=False
     )

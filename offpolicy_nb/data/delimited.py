@@ -8,15 +8,16 @@ __all__ = [
     "ENCODING_ADVICE",
     "HEAD_BYTES",
     "HEAD_LINES",
-    "MAX_COLUMNS",
     "SEPARATORS",
     "Header",
     "find_header",
+    "read_unquoted",
 ]
 
 # %% ../../nbs/internals/23_delimited.ipynb #59e77889
 import csv
 import io
+import mmap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,9 +25,11 @@ from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from ..core.errors import LogError
-from .names import has_column
+from .names import count_columns
 
 # %% ../../nbs/internals/23_delimited.ipynb #709b061c
 SEPARATORS = [",", ";", "\t", "|"]
@@ -34,7 +37,6 @@ ENCODINGS = ["utf-8", "utf-16", "latin-1"]
 ENCODING_ADVICE = (
     "Save it as UTF-8, or give encoding (--encoding) as utf-16 or latin-1."
 )
-MAX_COLUMNS = 20_000
 HEAD_LINES, HEAD_BYTES = 200, 2**21
 
 
@@ -83,7 +85,7 @@ def _header_row(rows: list[list[str]], expect: Sequence[str]) -> int:
     if 2 * count < sum(map(any, rows)):
         width = 1
     filled = [i for i, row in enumerate(rows) if 2 * sum(map(bool, row)) > width]
-    hits = [sum(has_column(name, row) for name in expect[:10]) for row in rows[:50]]
+    hits = [count_columns(expect[:10], row) for row in rows[:50]]
     if max(hits) > 0:
         return hits.index(max(hits))
     return filled[0] if filled else next(i for i, row in enumerate(rows) if any(row))
@@ -109,13 +111,49 @@ def find_header(
         raise LogError(f"{path} is empty.")
     row = _header_row(cuts[mark], expect)
     names = [name or f"column{i}" for i, name in enumerate(cuts[mark][row])]
-    if len(names) > MAX_COLUMNS:
-        raise LogError(
-            f"{path} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}."
-        )
     if len(names) == 1 and len(expect) > 1:
         raise LogError(
             f"{path} reads as the single column {names[0][:60]!r}. "
             "Name the character between its cells with separator (--separator)."
         )
     return Header(mark, row + 1, names)
+
+
+# %% ../../nbs/internals/23_delimited.ipynb #13319677
+def _has_no_quotes(path: Path) -> bool:
+    """Whether the file is uncompressed, with no quote below its first line."""
+    if path.suffix.lower() in (".gz", ".zst"):
+        return False
+    with (
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        return data.find(b'"', len(file.readline(HEAD_BYTES).partition(b"\r")[0])) < 0
+
+
+def read_unquoted(path: Path, header: Header, places: list[int]) -> pa.Table | None:
+    """These columns of a UTF-8 file; None if it has quotes, or blank or uneven rows."""
+    if (
+        len(header.names) == 1
+        or not header.separator.isascii()
+        or not _has_no_quotes(path)
+    ):
+        return None
+    cells = [str(i) for i in range(len(header.names))]
+    read = pyarrow.csv.ReadOptions(column_names=cells, skip_rows=header.skip)
+    parse = pyarrow.csv.ParseOptions(delimiter=header.separator, quote_char=False)
+    convert = pyarrow.csv.ConvertOptions(
+        column_types=dict.fromkeys(cells, pa.large_string()),
+        include_columns=[cells[i] for i in places],
+        null_values=[""],
+        strings_can_be_null=True,
+    )
+    try:
+        table = pyarrow.csv.read_csv(path, read, parse, convert)
+    except pa.ArrowInvalid:
+        return None
+    filled = (
+        c.null_count == 0 and not pc.any(pc.starts_with(c, " ")).as_py()
+        for c in table.columns
+    )
+    return table if any(filled) else None

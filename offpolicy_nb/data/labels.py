@@ -9,6 +9,7 @@ __all__ = ["MAX_ACTIONS", "as_labels", "match_labels", "natural_labels"]
 import re
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -51,6 +52,8 @@ def match_labels(labels: Sequence[object], actions: Sequence[Any]) -> list[Any]:
 
 # %% ../../nbs/internals/25_labels.ipynb #093b7c48
 def _check_spellings(column: pd.Series, codes: Ints, labels: list[Any]) -> None:
+    if len(set(map(_spelling, labels))) == len(labels):
+        return
     usual: dict[str, Any] = {}
     for code in np.argsort(-np.bincount(codes), kind="stable"):
         label = labels[code]
@@ -97,6 +100,18 @@ def _check_count(name: object, labels: list[Any], rows: int) -> None:
 
 
 # %% ../../nbs/internals/25_labels.ipynb #b937f198
+def _trimmed(values: list[Any]) -> list[Any]:
+    """Without surrounding spaces, and with one encoding of each accented word."""
+    first: dict[str, str] = {}
+    return [
+        first.setdefault(normalize("NFC", v.strip()), v.strip())
+        if isinstance(v, str)
+        else v
+        for v in values
+    ]
+
+
+# %% ../../nbs/internals/25_labels.ipynb #0f72ba8f
 def as_labels(
     column: pd.Series, actions: Sequence[Any] | None = None, from_text: bool = False
 ) -> pd.Series:
@@ -105,10 +120,14 @@ def as_labels(
     `from_text` says that the source had no types, so that `1` means the number.
     """
     codes, values = distinct(column)
-    labels = [v.strip() if isinstance(v, str) else v for v in values]
+    labels = _trimmed(values)
     blank = np.array([*(isinstance(v, str) and not v for v in labels), True])[codes]
     if blank.any():
-        raise refuse_cell(column, blank, "every row needs an action.")
+        raise refuse_cell(
+            column,
+            blank,
+            "every row needs an action. Remove any row of totals, units or notes.",
+        )
     if actions is None:
         _check_count(column.name, labels, len(column))
         _check_spellings(column, codes, labels)
@@ -121,4 +140,4 @@ def as_labels(
         unknown = np.array([label is None for label in labels], dtype=bool)[codes]
         if unknown.any():
             raise refuse_cell(column, unknown, f"the actions are {listing(actions)}.")
-    return pd.Series(pd.Series(labels).array.take(codes), name=column.name)
+    return pd.Series(pd.Categorical(labels).take(codes), name=column.name)

@@ -13,10 +13,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from offpolicy_nb.data.cells import (
+    SERIAL,
+    Notation,
+    as_category,
+    as_dates,
+    as_numbers,
+    kind_of,
+    may_be_serial,
+    typed,
+)
+
 from ..core.errors import LogError
 from ..core.labels import listing
 from ..core.log import Log
-from .cells import Notation, as_category, as_numbers, kind_of, typed
 from .features import MAX_LEVELS, holds_codes
 from .labels import as_labels, match_labels
 from .names import find_columns
@@ -63,7 +73,8 @@ def _feature_names(
 
 _UNNAMED = (
     "Say which columns were known before each decision: list them in features "
-    "(--features a,b; empty for none), or list the others, such as later outcomes, in "
+    "(--features a,b, or --features '' for none), or list the others, such as later "
+    "outcomes, in "
     "exclude (--exclude). The columns to choose from are {}."
 )
 
@@ -79,20 +90,45 @@ def _is_identifier(column: pd.Series, named: bool) -> bool:
         return True
     if kind == "number":
         x = as_numbers(column)
+        if (
+            np.floor(x[:1000]) < x[:1000]
+        ).any():  # a fraction among the first rows settles it
+            return False
         x = x[np.isfinite(x)]
         counts_up = not named and len(x) > 0 and np.ptp(x) < 2 * len(x)
         if not ((called_id or counts_up) and (x == x.round()).all()):
             return False
+    elif len(column.cat.categories) < 0.95 * len(column):
+        return False
     return bool(column.nunique() >= 0.95 * len(column))
 
 
 # %% ../../nbs/internals/26_reader.ipynb #54ea5e09
+def _number_or_date(column: pd.Series, notation: Notation) -> pd.Series:
+    """Numbers read from text, unless they are a spreadsheet's day numbers."""
+    expected = notation.date_format == SERIAL
+    if (notation.date_format and not expected) or not may_be_serial(column, expected):
+        return column
+    if expected:
+        return as_dates(column, notation)
+    raise LogError(
+        f"Column {column.name!r} may hold dates as a spreadsheet's day numbers, such "
+        f"as {column.max():g}. If so, give date_format='serial' (--date-format). "
+        "If they are plain numbers, give date_format='ISO8601'; if codes, list the "
+        "column in categorical (--categorical)."
+    )
+
+
+# %% ../../nbs/internals/26_reader.ipynb #5606d402
 def _feature(
     column: pd.Series, notation: Notation, from_text: bool, named: bool
 ) -> pd.Series:
     """One feature as numbers, dates or categories."""
     deliberate = not from_text and holds_codes(column)
-    column = as_category(column) if deliberate else typed(column, notation)
+    worded = kind_of(column) == "category" and kind_of(column.cat.categories) == "text"
+    column = as_category(column) if deliberate or worded else typed(column, notation)
+    if from_text and column.dtype.kind == "f":
+        column = _number_or_date(column, notation)
     if _is_identifier(column, named):
         fix = "Take it out of features" if named else "Add it to exclude (--exclude)"
         raise LogError(
@@ -112,8 +148,12 @@ def _propensity_columns(propensity: Any) -> list[str]:
     return list(given) if is_names else []
 
 
+def _has_values(column: pd.Series) -> bool:
+    return bool(column.iloc[:100].notna().any() or column.notna().any())
+
+
 def _numbers(column: pd.Series, notation: Notation) -> pd.Series:
-    return pd.Series(as_numbers(column, notation), name=column.name)
+    return pd.Series(as_numbers(column, notation), name=column.name, copy=False)
 
 
 # %% ../../nbs/internals/26_reader.ipynb #f0d8452d
@@ -190,11 +230,11 @@ def read_log(
         if name in as_levels
         else _feature(rows[name], notation, untyped, features is not None)
         for name in names
-        if features is not None or rows[name].notna().any()
+        if features is not None or _has_values(rows[name])
     }
-    known = labels.unique().tolist() if actions is None else actions
+    known = labels.cat.categories.tolist() if actions is None else actions
     return Log(
-        pd.DataFrame(context) if context else None,
+        pd.DataFrame(context, copy=False) if context else None,
         labels,
         rewards,
         _propensity(propensity, rows, known, notation),

@@ -6,6 +6,7 @@
 __all__ = [
     "FAULTS",
     "FORMATS",
+    "MAX_COLUMNS",
     "MAX_REJECTS",
     "UNREAD",
     "Table",
@@ -26,9 +27,17 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
+
+from offpolicy_nb.data.delimited import (
+    ENCODING_ADVICE,
+    Header,
+    find_header,
+    read_unquoted,
+)
 
 from ..core.errors import LogError
-from .delimited import ENCODING_ADVICE, Header, find_header
+from .cells import all_words
 from .names import find_columns
 
 
@@ -95,16 +104,25 @@ def _cause(message: str) -> str:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Any]:
-    """A DuckDB connection, whose failures become a `LogError` that names the file."""
+def _failures(path: Path, *more: type[Exception]) -> Iterator[None]:
+    """Turn a reader's failure into a `LogError` that names the file."""
+    try:
+        yield
+    except (pa.ArrowException, csv.Error, OSError, UnicodeError, *more) as error:
+        raise LogError(f"Cannot read {path}: {_cause(str(error))}") from None
+
+
+@contextmanager
+def _database(path: Path) -> Iterator[Any]:
     import duckdb
 
-    try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-            database.execute("set enable_progress_bar = false; set timezone = 'UTC'")
-            yield database
-    except (duckdb.Error, pa.ArrowException, csv.Error, OSError, UnicodeError) as error:
-        raise LogError(f"Cannot read {path}: {_cause(str(error))}") from None
+    config: Any = {
+        "autoinstall_known_extensions": False,
+        "arrow_large_buffer_size": True,
+    }
+    with _failures(path, duckdb.Error), duckdb.connect(config=config) as database:
+        database.execute("set enable_progress_bar = false; set timezone = 'UTC'")
+        yield database
 
 
 # %% ../../nbs/internals/24_tables.ipynb #6a43b43e
@@ -124,7 +142,9 @@ def _csv_relation(database: Any, path: Path, header: Header, encoding: str) -> A
     """)
     if len(cells) == 1:
         return relation  # here an empty line is a missing value
-    return relation.filter(f"trim(c0) <> '' or trim(concat({', '.join(cells)})) <> ''")
+    # Text from "!" upwards is not blank, which settles nearly every row at once.
+    rest = f"trim(concat({', '.join(cells)})) <> ''"
+    return relation.filter(f"case when c0 >= '!' then true else {rest} end")
 
 
 # %% ../../nbs/internals/24_tables.ipynb #cd1dd5b7
@@ -150,44 +170,91 @@ def _check_rejects(database: Any, path: Path, separator: str) -> None:
 
 
 # %% ../../nbs/internals/24_tables.ipynb #e0bc1514
-def _typed_relation(database: Any, path: Path) -> Any:
-    """Parquet as stored. JSON keeps numbers and booleans; the rest is text."""
-    name = glob.escape(str(path.absolute()))
-    if _format(path) == "parquet":
-        return database.read_parquet(name)
-    found = database.read_json(name, sample_size=-1)
-    kept = ("BIGINT", "DOUBLE", "BOOLEAN")
-    types = [str(t) if str(t) in kept else "VARCHAR" for t in found.types]
-    return database.read_json(
-        name, columns=dict(zip(found.columns, types, strict=True))
-    )
+def _picked(rows: Any, places: list[int]) -> pa.Table:
+    return pa.table(rows.project(", ".join(f"#{i + 1}" for i in places)))
+
+
+def _read_csv(path: Path, header: Header, encoding: str, places: list[int]) -> pa.Table:
+    with _failures(path):
+        table = read_unquoted(path, header, places) if encoding == "utf-8" else None
+    if table is None:
+        with _database(path) as database:
+            table = _picked(_csv_relation(database, path, header, encoding), places)
+            _check_rejects(database, path, header.separator)
+    return table
+
+
+def _open_csv(
+    path: Path, expect: Sequence[str], separator: str | None, encoding: str
+) -> Table:
+    header = find_header(path, expect, separator, encoding)
+
+    def load(names: list[Any]) -> pd.DataFrame:
+        table = _read_csv(path, header, encoding, [*map(header.names.index, names)])
+        return _to_pandas(table).set_axis(names, axis=1)
+
+    return Table(header.names, load, is_text=True)
 
 
 # %% ../../nbs/internals/24_tables.ipynb #96fccfb2
+def _open_json(path: Path) -> Table:
+    """Numbers and booleans keep their types; the rest is text."""
+    name, kept = glob.escape(str(path.absolute())), ("BIGINT", "DOUBLE", "BOOLEAN")
+    with _database(path) as database:
+        found = database.read_json(name, sample_size=-1)
+        types = [str(t) if str(t) in kept else "VARCHAR" for t in found.types]
+        columns = dict(zip(found.columns, types, strict=True))
+
+    def load(names: list[Any]) -> pd.DataFrame:
+        with _database(path) as database:
+            rows = database.read_json(name, columns=columns)
+            table = _picked(rows, [*map(list(columns).index, names)])
+        return _to_pandas(table).set_axis(names, axis=1)
+
+    return Table(list(columns), load)
+
+
+# %% ../../nbs/internals/24_tables.ipynb #4971ea14
+def _spelt_unless_words(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    few = all(len(part.dictionary) <= 10_000 for part in column.chunks)
+    words = few and all(all_words(part.dictionary) for part in column.chunks)
+    return column if words else column.cast(pa.large_string())
+
+
+def _open_parquet(path: Path) -> Table:
+    with pa.OSFile(str(path)) as file:
+        schema = pq.read_schema(file)
+    texts = [f.name for f in schema if f.type in (pa.string(), pa.large_string())]
+
+    def load(names: list[Any]) -> pd.DataFrame:
+        with _failures(path), pa.OSFile(str(path)) as file:
+            table = pq.ParquetFile(file, read_dictionary=texts).read(names)
+            columns = {
+                n: _spelt_unless_words(table[n]) if n in texts else table[n]
+                for n in names
+            }
+            return _to_pandas(pa.table(columns))
+
+    return Table(schema.names, load)
+
+
+# %% ../../nbs/internals/24_tables.ipynb #b18ccd7c
+MAX_COLUMNS = 20_000
+
+
 def _open_file(
     path: Path, expect: Sequence[str], separator: str | None, encoding: str
 ) -> Table:
-    is_text = _format(path) == "csv"
+    typed = {"parquet": _open_parquet, "json": _open_json}.get(_format(path))
     if not path.stat().st_size:
         raise LogError(f"{path} is empty.")
-    with _reading(path) as database:
-        header = find_header(path, expect, separator, encoding) if is_text else None
-        columns = header.names if header else _typed_relation(database, path).columns
-
-    def load(names: list[Any]) -> pd.DataFrame:
-        with _reading(path) as database:
-            rows = (
-                _csv_relation(database, path, header, encoding)
-                if header
-                else _typed_relation(database, path)
-            )
-            picked = ", ".join(f"#{columns.index(name) + 1}" for name in names)
-            table = pa.table(rows.project(picked))
-            if header:
-                _check_rejects(database, path, header.separator)
-        return _to_pandas(table).set_axis(names, axis=1)
-
-    return Table(columns, load, is_text)
+    with _failures(path):
+        table = typed(path) if typed else _open_csv(path, expect, separator, encoding)
+    if len(table.columns) > MAX_COLUMNS:
+        raise LogError(
+            f"{path} has {len(table.columns):,} columns; the limit is {MAX_COLUMNS:,}."
+        )
+    return table
 
 
 def _to_pandas(table: pa.Table) -> pd.DataFrame:
@@ -198,6 +265,7 @@ def _to_pandas(table: pa.Table) -> pd.DataFrame:
         date_as_object=False,
         integer_object_nulls=True,
         ignore_metadata=True,
+        split_blocks=True,
     )
 
 

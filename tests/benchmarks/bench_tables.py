@@ -3,6 +3,7 @@
 Run: python tests/benchmarks/bench_tables.py [rows]. Times are CPU seconds.
 """
 
+import csv
 import sys
 import tempfile
 import time
@@ -54,9 +55,13 @@ def main(n):
         text, parquet = Path(folder, "log.csv"), Path(folder, "log.parquet")
         table.to_csv(text, index=False)
         table.to_parquet(parquet)
+        quoted = Path(folder, "quoted.csv")
+        table.to_csv(quoted, index=False, quoting=csv.QUOTE_NONNUMERIC)
         jobs = {
             "read_log, CSV": lambda: read_log(text, **roles),
             "  pandas.read_csv, unchecked": lambda: pd.read_csv(text),
+            "read_log, CSV with quotes": lambda: read_log(quoted, **roles),
+            "  pandas.read_csv, the same": lambda: pd.read_csv(quoted),
             "read_log, Parquet": lambda: read_log(parquet, **roles),
             "  pandas.read_parquet, unchecked": lambda: pd.read_parquet(parquet),
             "Encoder, table": lambda: Encoder.fit(context).transform(context),
