@@ -33,7 +33,9 @@ outputs: export
 # The site, in _docs/, and README.md. Both are made from stored outputs.
 docs: $(READY)
 	@command -v quarto >/dev/null || { echo "Install Quarto first: quarto.org"; exit 1; }
-	$(VENV)/bin/nbdev-docs
+	rm -rf _proc _docs
+	$(VENV)/bin/nbdev-proc-nbs
+	quarto render _proc --to html --no-execute && mv _proc/_docs _docs
 	$(VENV)/bin/nbdev-readme
 
 $(READY): pyproject.toml

@@ -6,10 +6,10 @@ format:
     theme: default
     css: styles.css
     toc: true
+    format-links: false
     html-math-method: mathml  # with the default theme, the site loads nothing from the web
     grid:
       body-width: 900px
-  commonmark: default
 
 website:
   page-navigation: true
