@@ -37,10 +37,14 @@ CHECK_ROWS = 12_000
 
 
 def _train(
-    task: Task, hidden: Sequence[int], recipe: Recipe, passes: int, **fields: Floats
+    task: Task,
+    hidden: Sequence[int],
+    recipes: list[Recipe],
+    passes: int,
+    **fields: Floats,
 ) -> list[Scorer]:
-    """One network per fold. A long log gets fewer `passes`, in larger batches."""
-    n, own = len(task.x), np.array(task.folds)[:, None]
+    """One network per recipe and fold. A long log gets fewer `passes`."""
+    n, own = len(task.x), np.tile(task.folds, len(recipes))[:, None]
     sixth = np.random.default_rng(task.seed).integers(6, size=n) == own
     usable, stop = task.weight * (task.fold != own), sixth & bool(hidden)
     columns = {"action": task.action, "reward": task.target, **fields}
@@ -48,18 +52,18 @@ def _train(
     data = Data(task.x[None], weight=usable * ~stop, **shared)
     check = Data(task.x[None], weight=usable * stop, **shared)
     sizes = [task.x.shape[1], *hidden, task.n_actions]
-    model = MLP(sizes, [task.seed + fold for fold in task.folds])
+    model = MLP(sizes, (task.seed + own[:, 0]).tolist())
     train(
         model,
         data,
-        recipe,
+        recipes,
         epochs=int(np.clip(passes * 10_000 // n, 3, passes)),
         batch_size=int(np.clip(n // 12, 32, 512)),
         validation=check.take(slice(0, n, 1 + n // CHECK_ROWS)) if hidden else None,
         seed=task.seed,
         device="cpu",
     )
-    layers = (zip(*model.layers(fold), strict=True) for fold in task.folds)
+    layers = (zip(*model.layers(m), strict=True) for m in range(len(own)))
     return [Network(list(weights), list(biases)) for weights, biases in layers]
 
 
@@ -73,7 +77,7 @@ def _regression(objective: Objective) -> Recipe:
 
 def learn_network(task: Task) -> list[Scorer]:
     """A network with a free output for each action."""
-    return _train(task, HIDDEN, _regression(squared_error), passes=50)
+    return _train(task, HIDDEN, [_regression(squared_error)], passes=50)
 
 
 # %% ../../nbs/internals/52_networks.ipynb #b471cc88
@@ -89,7 +93,7 @@ def learn_coupled(task: Task, inverse: Floats) -> list[Scorer]:
 
     return [
         Sum([Softmax(network), Constant(np.ones(k))], np.array([span, floor]))
-        for network in _train(task, HIDDEN, _regression(loss), passes=50)
+        for network in _train(task, HIDDEN, [_regression(loss)], passes=50)
     ]
 
 
@@ -104,7 +108,6 @@ def optimise_policies(
     }
     fields = {"propensity": 1 / inverse, "rewards": table}
     decay = 5 / len(task.x)
-    return {
-        name: _train(task, [], Recipe(objective, 0.05, decay, cosine), 15, **fields)
-        for name, objective in objectives.items()
-    }
+    recipes = [Recipe(f, 0.05, decay, cosine) for f in objectives.values()]
+    networks, k = _train(task, [], recipes, 15, **fields), len(task.folds)
+    return {name: networks[i * k : (i + 1) * k] for i, name in enumerate(objectives)}

@@ -4,6 +4,7 @@
 
 # %% auto #0
 __all__ = [
+    "DECISIVE_SHARE",
     "PATTERN_ERRORS",
     "PERSONAL_ERRORS",
     "RIVAL_ERRORS",
@@ -72,6 +73,7 @@ class Referee:
 # %% ../../nbs/internals/65_choosing.ipynb #d99ff1b3
 RIVAL_ERRORS, PERSONAL_ERRORS = 2.0, 1.5
 SURE_ERRORS, PATTERN_ERRORS = 2.25, 2.5
+DECISIVE_SHARE = 0.25
 
 
 def best_of(referee: Referee, decisions: Mapping[str, Ints]) -> str:
@@ -95,11 +97,16 @@ def _interaction(table: Floats, weight: Floats | None) -> Floats:
     return np.asarray(table - np.average(table, axis=0, weights=weight))
 
 
+def _finite(scores: Floats) -> Floats:
+    """The scores, with a barred action at the mean of its row's others."""
+    allowed = np.isfinite(scores)
+    return np.where(allowed, scores, np.mean(scores, 1, where=allowed, keepdims=True))
+
+
+# %% ../../nbs/internals/65_choosing.ipynb #85d0556a
 def pattern_strength(referee: Referee, scores: Floats, fold: Ints) -> float:
     """By how many standard errors held-out scores foretell how actions differ."""
-    allowed, gain = np.isfinite(scores), np.zeros(len(scores))
-    level = np.mean(scores, axis=1, where=allowed, keepdims=True)
-    scores = np.where(allowed, scores, level)
+    scores, gain = _finite(scores), np.zeros(len(scores))
     for k in np.unique(fold):
         own = referee.take(fold == k)
         claim = _interaction(scores[fold == k], own.log.weight)
@@ -109,6 +116,16 @@ def pattern_strength(referee: Referee, scores: Floats, fold: Ints) -> float:
 
 
 # %% ../../nbs/internals/65_choosing.ipynb #eea903ef
+def _decisive_share(scores: Floats, weight: Floats | None) -> float:
+    """From 0 if one action is always best, to 1 if none is better on average."""
+    scores = _finite(scores)
+    level = np.average(scores, axis=0, weights=weight)
+    gain = np.average(scores.max(axis=1), weights=weight) - level.max()
+    most = np.average((scores - level).max(axis=1), weights=weight)
+    return float(gain / (most + 1e-9))
+
+
+# %% ../../nbs/internals/65_choosing.ipynb #af8348e5
 def worth_personalising(referee: Referee, scores: Floats, fold: Ints) -> bool:
     """Whether (n, K) held-out scores do better than one action for all."""
     chosen = scores.argmax(axis=1)
@@ -116,6 +133,7 @@ def worth_personalising(referee: Referee, scores: Floats, fold: Ints) -> bool:
     for k in np.unique(fold):
         rival[fold == k] = best_constant(referee.take(fold != k))
     if pattern_strength(referee, scores, fold) > PATTERN_ERRORS:
-        return referee.margin(chosen, rival, 0.5) > 1e-9
+        decisive = _decisive_share(scores, referee.log.weight) > DECISIVE_SHARE
+        return referee.margin(chosen, rival, -1 if decisive else 1) > 1e-9
     lead, _ = referee.score(chosen, np.full(len(chosen), best_constant(referee)))
     return min(lead, referee.margin(chosen, rival, SURE_ERRORS)) > 1e-9
