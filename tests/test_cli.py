@@ -140,6 +140,25 @@ def test_apply_draws_by_seed_and_writes_a_usable_log(run, folder, tmp_path):
     assert abs(explored.mean() - 0.2) < 4 * np.sqrt(0.2 * 0.8 / len(log))
 
 
+def test_learn_and_evaluate_write_reports(run, tmp_path):
+    pages = tmp_path / "learn.html", tmp_path / "evaluate.html"
+    assert json.loads(run(*LEARN, "--json", "--report", pages[0]).out)["personalised"]
+    run("evaluate", "log.csv", *KNOWN, "--policy", "policy", "--report", pages[1])
+    for page in pages:
+        assert "<h1>The policy beats the logger.</h1>" in page.read_text("utf-8")
+
+
+def test_apply_matches_features_by_name(run, tmp_path):
+    new = tmp_path / "new.csv"
+    new.write_text("Spring list\nnote;SHOP;Age \nx;unheard of;75\n;;\ny;007;25\n")
+    lines = run("apply", "policy", new).out.splitlines()
+    assert [line.split(",")[3] for line in lines[1:]] == ["Call", "None"]
+    new.write_text("shop,note\n007,x\n")
+    assert "no feature 'age'" in run("apply", "policy", new).err
+    new.write_text("name,shop,age\nAda,12,30\nBen,12,40\nTotal,,70\n")
+    assert "row of totals" in run("apply", "policy", new).err
+
+
 def test_a_failed_apply_leaves_the_old_output(run, tmp_path):
     (tmp_path / "new.csv").write_text("age,town\n30,Oslo\n")
     (tmp_path / "out.csv").write_text("old")
@@ -160,6 +179,10 @@ LEARN = ["learn", "log.csv", *KNOWN, "--features", "age"]
         ([*LEARN, "--out", "absent/policy"], "Cannot write"),
         ([*LEARN, "--out", "./log.csv"], "is an input"),
         ([*LEARN, "--out", "."], "Cannot write"),
+        ([*LEARN, "--report", "log.csv"], "another name for --report"),
+        ([*LEARN, "--report", "page.pdf"], ".html"),
+        ([*LEARN, "--report", "a.html", "--out", "a.html"], "its own file"),
+        (["evaluate", "log.csv", *KNOWN, "--policy", "None"], "--features '' for none"),
         ([*LEARN, "--level", "95"], "level"),
         ([*LEARN, "--reward-range", "0,high"], "'high'"),
         ([*EVALUATE, "--policy", "Post"], "'Call', 'None'"),

@@ -31,6 +31,7 @@ def apply(
     """Add a saved policy's action and its probability to each row."""
     from offpolicy_nb.cli import decisions, inputs, outputs
     from offpolicy_nb.data.cells import Notation
+    from offpolicy_nb.data.labels import check_last_row
     from offpolicy_nb.data.tables import read_table
 
     if out is not None:
@@ -41,6 +42,7 @@ def apply(
     rows = read_table(
         source, expect=expect, separator=file.separator, encoding=file.encoding
     )
+    check_last_row(rows)
     notation = Notation(file.decimal, file.date_format)
     rows = decisions.with_decisions(rows, fitted, seed, names, notation)
     if out is None:

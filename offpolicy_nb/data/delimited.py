@@ -11,19 +11,19 @@ __all__ = [
     "SEPARATORS",
     "Header",
     "find_header",
-    "read_unquoted",
+    "read_regular",
 ]
 
 # %% ../../nbs/internals/23_delimited.ipynb #59e77889
 import csv
 import io
-import mmap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -120,28 +120,41 @@ def find_header(
 
 
 # %% ../../nbs/internals/23_delimited.ipynb #13319677
-def _has_no_quotes(path: Path) -> bool:
-    """Whether the file is uncompressed, with no quote below its first line."""
-    if path.suffix.lower() in (".gz", ".zst"):
+def _count_marks(path: Path) -> tuple[int, int]:
+    """The numbers of quotes and of lines, not counting blank lines at the end."""
+    quotes, breaks, tail = 0, 0, b""
+    with pa.input_stream(path) as stream:
+        while block := stream.read(2**18):
+            data = np.frombuffer(block, np.uint8)
+            quotes += int(np.count_nonzero(data == ord('"')))
+            breaks += int(np.count_nonzero(data == ord("\n")))
+            tail = tail[-99:] + block[-99:]
+    return quotes, breaks + 1 - tail[len(tail.rstrip(b"\r\n")) :].count(b"\n")
+
+
+def _is_sound(table: pa.Table, path: Path, header: Header) -> bool:
+    """Whether no row is blank, and no quote can have been misread."""
+    if all(
+        c.null_count or pc.any(pc.starts_with(c, " ")).as_py() for c in table.columns
+    ):
         return False
-    with (
-        path.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        return data.find(b'"', len(file.readline(HEAD_BYTES).partition(b"\r")[0])) < 0
+    quotes, lines = _count_marks(path)
+    if not quotes:
+        return True
+    texts = (part.buffers()[2] for column in table.columns for part in column.chunks)
+    stray = any(b'"' in text.to_pybytes() for text in texts if text is not None)
+    paired = quotes % 2 == 0 and header.skip == 1  # a title may span lines in quotes
+    return paired and not stray and lines == 1 + len(table)
 
 
-def read_unquoted(path: Path, header: Header, places: list[int]) -> pa.Table | None:
-    """These columns of a UTF-8 file; None if it has quotes, or blank or uneven rows."""
-    if (
-        len(header.names) == 1
-        or not header.separator.isascii()
-        or not _has_no_quotes(path)
-    ):
+# %% ../../nbs/internals/23_delimited.ipynb #b9f808da
+def read_regular(path: Path, header: Header, places: list[int]) -> pa.Table | None:
+    """These columns of a UTF-8 file; None unless each line is plainly one row."""
+    if len(header.names) == 1 or not header.separator.isascii():
         return None
     cells = [str(i) for i in range(len(header.names))]
     read = pyarrow.csv.ReadOptions(column_names=cells, skip_rows=header.skip)
-    parse = pyarrow.csv.ParseOptions(delimiter=header.separator, quote_char=False)
+    parse = pyarrow.csv.ParseOptions(delimiter=header.separator)
     convert = pyarrow.csv.ConvertOptions(
         column_types=dict.fromkeys(cells, pa.large_string()),
         include_columns=[cells[i] for i in places],
@@ -152,8 +165,4 @@ def read_unquoted(path: Path, header: Header, places: list[int]) -> pa.Table | N
         table = pyarrow.csv.read_csv(path, read, parse, convert)
     except pa.ArrowInvalid:
         return None
-    filled = (
-        c.null_count == 0 and not pc.any(pc.starts_with(c, " ")).as_py()
-        for c in table.columns
-    )
-    return table if any(filled) else None
+    return table if _is_sound(table, path, header) else None

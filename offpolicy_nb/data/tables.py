@@ -33,7 +33,7 @@ from offpolicy_nb.data.delimited import (
     ENCODING_ADVICE,
     Header,
     find_header,
-    read_unquoted,
+    read_regular,
 )
 
 from ..core.errors import LogError
@@ -49,12 +49,32 @@ class Table:
     columns: list[Any]
     load: Callable[[list[Any]], pd.DataFrame]
     is_text: bool = False  # the format has no types, so every cell is a string
+    scan: Callable[[list[Any], int], Iterator[pd.DataFrame]] | None = None
+    size: int = 0  # roughly the bytes that the files' rows take in memory
+    rows: int | None = None  # if known without reading
+    remote: Any = None  # the Dask DataFrame that holds the rows
+
+    def find(self, names: Sequence[object]) -> list[Any]:
+        return find_columns(names, self.columns)
 
     def read(self, names: Sequence[object] | None = None) -> pd.DataFrame:
         """These columns, or all of them, under the names asked for."""
+        return next(self.batches(names, None))
+
+    def batches(
+        self, names: Sequence[object] | None, size: int | None
+    ) -> Iterator[pd.DataFrame]:
+        """The same, up to `size` rows at a time."""
         wanted = list(dict.fromkeys(self.columns if names is None else names))
-        found = find_columns(wanted, self.columns)
-        return self.load(list(dict.fromkeys(found)))[found].set_axis(wanted, axis=1)
+        found = self.find(wanted)
+        own = list(dict.fromkeys(found))
+        for rows in self.scan(own, size) if self.scan and size else [self.load(own)]:
+            rows = rows[found].set_axis(wanted, axis=1)
+            if size is None or len(rows) <= size:
+                yield rows
+            else:
+                for start in range(0, len(rows), size):
+                    yield rows.iloc[start : start + size].reset_index(drop=True)
 
 
 # %% ../../nbs/internals/24_tables.ipynb #92683fb4
@@ -162,7 +182,8 @@ def _check_rejects(database: Any, path: Path, separator: str) -> None:
     query = "select line, error_type, csv_line from reject_errors order by line"
     rejects = database.sql(query).fetchall()
     for line, fault, cells in rejects:
-        if cells.replace(separator, "").strip(" \t\r\n\x1a"):
+        blank = not cells.replace(separator, "").strip(" \t\r\n\x1a")
+        if not (blank and fault.endswith("COLUMNS")):
             why = FAULTS.get(fault, f"is malformed ({fault.lower()})")
             raise LogError(f"Cannot read {path}: line {line} {why}.")
     if len(rejects) >= MAX_REJECTS:
@@ -176,7 +197,7 @@ def _picked(rows: Any, places: list[int]) -> pa.Table:
 
 def _read_csv(path: Path, header: Header, encoding: str, places: list[int]) -> pa.Table:
     with _failures(path):
-        table = read_unquoted(path, header, places) if encoding == "utf-8" else None
+        table = read_regular(path, header, places) if encoding == "utf-8" else None
     if table is None:
         with _database(path) as database:
             table = _picked(_csv_relation(database, path, header, encoding), places)
@@ -184,6 +205,19 @@ def _read_csv(path: Path, header: Header, encoding: str, places: list[int]) -> p
     return table
 
 
+def _scanned(
+    rows: Any, columns: list[Any], names: list[Any], size: int
+) -> Iterator[pd.DataFrame]:
+    picked = rows.project(", ".join(f"#{columns.index(name) + 1}" for name in names))
+    for batch in picked.to_arrow_reader(size):
+        yield _to_pandas(pa.table(batch)).set_axis(names, axis=1)
+
+
+def _bytes(path: Path) -> int:
+    return path.stat().st_size * (8 if path.suffix.lower() in (".gz", ".zst") else 2)
+
+
+# %% ../../nbs/internals/24_tables.ipynb #96fccfb2
 def _open_csv(
     path: Path, expect: Sequence[str], separator: str | None, encoding: str
 ) -> Table:
@@ -193,10 +227,16 @@ def _open_csv(
         table = _read_csv(path, header, encoding, [*map(header.names.index, names)])
         return _to_pandas(table).set_axis(names, axis=1)
 
-    return Table(header.names, load, is_text=True)
+    def scan(names: list[Any], size: int) -> Iterator[pd.DataFrame]:
+        with _database(path) as database:
+            rows = _csv_relation(database, path, header, encoding)
+            yield from _scanned(rows, header.names, names, size)
+            _check_rejects(database, path, header.separator)
+
+    return Table(header.names, load, True, scan, _bytes(path))
 
 
-# %% ../../nbs/internals/24_tables.ipynb #96fccfb2
+# %% ../../nbs/internals/24_tables.ipynb #ba3201a5
 def _open_json(path: Path) -> Table:
     """Numbers and booleans keep their types; the rest is text."""
     name, kept = glob.escape(str(path.absolute())), ("BIGINT", "DOUBLE", "BOOLEAN")
@@ -211,7 +251,12 @@ def _open_json(path: Path) -> Table:
             table = _picked(rows, [*map(list(columns).index, names)])
         return _to_pandas(table).set_axis(names, axis=1)
 
-    return Table(list(columns), load)
+    def scan(names: list[Any], size: int) -> Iterator[pd.DataFrame]:
+        with _database(path) as database:
+            rows = database.read_json(name, columns=columns)
+            yield from _scanned(rows, list(columns), names, size)
+
+    return Table(list(columns), load, False, scan, _bytes(path))
 
 
 # %% ../../nbs/internals/24_tables.ipynb #4971ea14
@@ -223,19 +268,27 @@ def _spelt_unless_words(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _open_parquet(path: Path) -> Table:
     with pa.OSFile(str(path)) as file:
-        schema = pq.read_schema(file)
+        schema, rows = pq.read_schema(file), pq.read_metadata(file).num_rows
     texts = [f.name for f in schema if f.type in (pa.string(), pa.large_string())]
+
+    def frame(table: pa.Table, names: list[Any]) -> pd.DataFrame:
+        columns = {
+            n: _spelt_unless_words(table[n]) if n in texts else table[n] for n in names
+        }
+        return _to_pandas(pa.table(columns))
 
     def load(names: list[Any]) -> pd.DataFrame:
         with _failures(path), pa.OSFile(str(path)) as file:
-            table = pq.ParquetFile(file, read_dictionary=texts).read(names)
-            columns = {
-                n: _spelt_unless_words(table[n]) if n in texts else table[n]
-                for n in names
-            }
-            return _to_pandas(pa.table(columns))
+            return frame(pq.ParquetFile(file, read_dictionary=texts).read(names), names)
 
-    return Table(schema.names, load)
+    def scan(names: list[Any], size: int) -> Iterator[pd.DataFrame]:
+        small = {"pre_buffer": False, "buffer_size": 2**20}  # even in a huge row group
+        with _failures(path), pa.OSFile(str(path)) as file:
+            parquet = pq.ParquetFile(file, read_dictionary=texts, **small)
+            for batch in parquet.iter_batches(size, columns=names):
+                yield frame(pa.table(batch), names)
+
+    return Table(schema.names, load, False, scan, 8 * rows * len(schema), rows)
 
 
 # %% ../../nbs/internals/24_tables.ipynb #b18ccd7c
@@ -280,9 +333,18 @@ def _joined(parts: dict[Path, Table]) -> Table:
     def load(names: list[Any]) -> pd.DataFrame:
         return pd.concat([load_part(path, names) for path in parts], ignore_index=True)
 
-    first = next(iter(parts.values()))
-    is_text = any(part.is_text for part in parts.values())
-    return first if len(parts) == 1 else Table(first.columns, load, is_text)
+    def scan(names: list[Any], size: int) -> Iterator[pd.DataFrame]:
+        for path, part in parts.items():
+            try:
+                yield from part.batches(names, size)
+            except LogError as error:
+                raise LogError(f"In {path}: {error}") from None
+
+    first, *others = tables = list(parts.values())
+    is_text, size = any(t.is_text for t in tables), sum(t.size for t in tables)
+    counts = [t.rows for t in tables if t.rows is not None]
+    rows = sum(counts) if len(counts) == len(tables) else None
+    return Table(first.columns, load, is_text, scan, size, rows) if others else first
 
 
 # %% ../../nbs/internals/24_tables.ipynb #3bd4e85f
@@ -306,6 +368,12 @@ def open_table(
     if isinstance(source, str | os.PathLike):
         return _joined(
             {p: _open_file(p, expect, separator, encoding) for p in _paths(source)}
+        )
+    if hasattr(source, "to_delayed") and hasattr(source, "columns"):  # Dask
+        return Table(
+            list(source.columns),
+            lambda names: source[names].compute().reset_index(drop=True),
+            remote=source,
         )
     if hasattr(source, "__arrow_c_stream__"):
         table = pa.table(source)
