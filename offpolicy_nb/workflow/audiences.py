@@ -164,6 +164,18 @@ class Audiences:
         return float(self.groups["size"] @ self.groups["policy"])
 
 
+def _probabilities(log: Log, policy: Any) -> Any:
+    """(n, K), and sparse unless the policy spreads its probability."""
+    given = policy.on(log) if hasattr(policy, "on") else policy
+    if sparse.issparse(given):
+        return sparse.csr_array(given)
+    made = decide(given, log)
+    if made.chosen is None:
+        return made.probs
+    return sparse.eye_array(log.n_actions, format="csr")[made.chosen]
+
+
+# %% ../../nbs/internals/69_audiences.ipynb #3122a863
 def _shares(log: Log, probs: Any, rows: Any = True) -> pd.DataFrame:
     weight = rows * (np.ones(len(log)) if log.weight is None else log.weight)
     logged = np.bincount(log.action_index, weight, log.n_actions)
@@ -172,16 +184,13 @@ def _shares(log: Log, probs: Any, rows: Any = True) -> pd.DataFrame:
     return shares / weight.sum()
 
 
-# %% ../../nbs/internals/69_audiences.ipynb #3122a863
+# %% ../../nbs/internals/69_audiences.ipynb #91043075
 SAMPLE_ROWS, SAMPLE_CELLS = 20_000, 1_000_000
 
 
 def audiences(log: Log, policy: Any, seed: int = 0) -> Audiences:
     """Who gets which action from `policy`, among the rows of `log`."""
-    made = decide(policy.on(log) if hasattr(policy, "on") else policy, log)
-    probs: Any = made.probs
-    if made.chosen is not None:
-        probs = sparse.eye_array(log.n_actions, format="csr")[made.chosen]
+    probs = _probabilities(log, policy)
     shares, width = _shares(log, probs), np.shape(log.context)[1:] or (1,)
     size = min(len(log), SAMPLE_ROWS, max(SAMPLE_CELLS // width[0], 1000))
     some = np.random.default_rng(seed).choice(len(log), size, replace=False)

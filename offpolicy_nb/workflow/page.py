@@ -24,6 +24,7 @@ _TEXT_STYLE = """
 .opr p { margin: .6rem 0 }
 .opr small, .opr .note { font-size: .875em; color: #4d5866 }
 .opr small { display: block }
+.opr pre { white-space: pre-wrap }
 .opr summary { margin: .6rem 0; cursor: pointer }
 .opr .problem { color: #a33f00; font-weight: 600 }
 """
@@ -73,6 +74,10 @@ _ANSWER = """
 {% from "pieces" import estimates %}
 <header class="{{ tone }}"><h1>{{ verdict[0] }}</h1>
 {% if verdict[1] %}<p>{{ verdict[1] }}</p>{% endif %}
+{% set lift = lifts.rows[0] %}
+<p>Estimated lift per decision: <b>{{ lifts.number(lift.value) }}</b>
+{%- if lift.interval %} ({{ lifts.span(lift) }}){% endif %}.
+{{- " Lower is better." if minimise }}</p>
 {% for warning in warnings %}<p><b>Warning:</b> {{ warning }}</p>{% endfor %}
 {% if problems %}<p><b>The diagnostics below need attention:</b>
 {{ problems | join(", ") }}.</p>{% endif %}
@@ -96,7 +101,7 @@ _CANDIDATES = """
 {{ estimates(candidates, candidates.rows[6:], "Candidate", how) }}</details>
 {% endif %}
 <p class="note">These scores served to choose, so the leader's is flattered: quote the
-value above. A plainer candidate is preferred unless another clearly leads it.</p>
+value above. The usual favourite is kept unless another clearly leads it.</p>
 """
 
 # %% ../../nbs/internals/69b_page.ipynb #8656320e
@@ -110,7 +115,8 @@ _AUDIENCES = """
 <td>{{ share(policy) }}</td></tr>
 {% endfor %}
 </tbody></table>
-{% if groups | length > 1 %}
+{% if rules %}<p>The policy is this tree:</p><pre>{{ rules }}</pre>
+{% elif groups | length > 1 %}
 <table><thead><tr><th style="width: 45%">Group</th><th style="width: 17%">Size</th>
 <th>Main action</th></tr></thead><tbody>
 {% for group in groups %}
@@ -123,7 +129,7 @@ against {{ group.logged | percent }} in the log</small></td></tr>
 <p class="note">The groups describe the policy, and match {{ agreement | percent }} of
 its decisions on {{ described }} rows. They do not show why an action works.</p>
 {% elif agreement > 0.9999 %}<p>Everyone gets <b>{{ groups[0].action }}</b>.</p>
-{% else %}<p>No few groups describe these decisions better than the shares do.</p>
+{% else %}<p>No simple groups say more about the policy than these shares do.</p>
 {% endif %}
 """
 

@@ -14,10 +14,12 @@ from typing import Any
 
 import pandas as pd
 
+from ..core.errors import LogError
 from ..core.files import atomic
 from ..core.log import Log
 from .audiences import audiences
 from .diagnose import diagnose
+from .diagnosis import Finding
 from .evaluation import Evaluation, headline, remarks
 from .page import PAGE_START, render
 from .scoring import Interval
@@ -95,6 +97,7 @@ def _answer(ev: Evaluation, rivals: dict[str, Evaluation]) -> dict[str, Any]:
         "interval": f"Estimate and {100 * ev.level:g}% interval"
         if ev.interval
         else "Estimate",
+        "minimise": ev.aim.minimise,
         "remarks": remarks(ev),
         "warnings": ev.warnings,
     }
@@ -102,13 +105,13 @@ def _answer(ev: Evaluation, rivals: dict[str, Evaluation]) -> dict[str, Any]:
 
 def _first_sentence(text: str) -> tuple[str, str]:
     """That sentence and the rest. A full stop in a quoted label ends nothing."""
-    first = re.match(r"""(\B'[^']*'|"[^"]*"|[^.]|\.\S)*\.?""", text)
+    first = re.match(r"""(\B'(\\.|[^'])*'|"[^"]*"|[^.]|\.\S)*\.?""", text)
     end = first.end() if first else 0
     return text[:end], text[end:].strip()
 
 
-def _candidates(board: pd.DataFrame) -> _Chart:
-    board = board.sort_values(["chosen", "score"], ascending=False)
+def _candidates(board: pd.DataFrame, minimise: bool) -> _Chart:
+    board = board.sort_values(["chosen", "score"], ascending=[False, minimise])
     columns = board[["score", "error", "chosen"]].itertuples()
     return _Chart([_Row(n, s, (s - e, s + e), chosen) for n, s, e, chosen in columns])
 
@@ -127,6 +130,7 @@ def _who(log: Log, policy: Any, seed: int) -> dict[str, Any]:
         "shares": shares,
         "groups": found.groups.to_dict("records"),
         "agreement": found.agreement,
+        "rules": getattr(policy, "rules", None),
         "described": f"{found.rows:,}",
     }
 
@@ -134,7 +138,11 @@ def _who(log: Log, policy: Any, seed: int) -> dict[str, Any]:
 def _checks(log: Log, policy: Any, seed: int) -> dict[str, Any]:
     unseen = policy.unseen_rows(log) if hasattr(policy, "unseen_rows") else None
     scorable = unseen is None or len(unseen) > 0  # not so after `refit=True`
-    found = diagnose(log, policy if scorable else None, seed=seed)
+    try:
+        found = diagnose(log, policy if scorable else None, seed=seed)
+    except LogError as refusal:
+        skipped = Finding("all", "unknown", f"The checks were not run: {refusal}")
+        return {"findings": [skipped], "notes": [], "problems": []}
     problems = [f.check for f in found.findings if f.status == "problem"]
     return {"findings": found.findings, "notes": found.notes, "problems": problems}
 
@@ -163,7 +171,9 @@ def report(
         "article",
         verdict=_first_sentence(verdict),
         tone="" if doubted and evaluation.verdict == "better" else evaluation.verdict,
-        candidates=None if candidates is None else _candidates(candidates),
+        candidates=None
+        if candidates is None
+        else _candidates(candidates, evaluation.aim.minimise),
         story=story,
         **parts,
         **_who(log, policy, seed),

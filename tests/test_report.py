@@ -1,0 +1,175 @@
+"""The report says what the result says, and keeps users' text as text."""
+
+import io
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import offpolicy_nb as op
+from offpolicy_nb.workflow.audiences import audiences
+from offpolicy_nb.workflow.report import report
+
+LABELS = np.array(["$5 or $10 off_^{", "<script>alert(1)</script>", "Dr. X {{7*7}}"])
+AGE = '<img src="age">'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attrs)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def make_log(n=1500, effect=0.6, **more):
+    rng = np.random.default_rng(0)
+    age, arm = rng.integers(20, 80, n), rng.integers(3, size=n)
+    reward = rng.random(n) < 0.2 + effect * (arm == (age > 50))
+    return op.Log(pd.DataFrame({AGE: age}), LABELS[arm], reward, 1 / 3, **more)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return op.learn(make_log())
+
+
+def test_the_page_gives_the_fit_in_order(fit):
+    text = Page(fit.report().html).text
+    heads = ["beats the logger", "Value and", "Candidates", "Who gets", "Diagnostics"]
+    places = [text.index(head) for head in heads]
+    assert places == sorted(places)
+    assert f"{fit.evaluation.lift:+.2f}"[:-1] in text
+    assert all(name in text for name in fit.candidates.index)
+    assert "_log" not in fit.to_dict()
+
+
+def test_text_stays_text_and_nothing_is_fetched(fit):
+    for html in (fit.report().html, fit.report()._repr_html_()):
+        page = Page(html)
+        assert all(label in page.text for label in [*LABELS, f"{AGE} is above"])
+        assert not page.tags & {"script", "img", "link", "iframe"}
+        assert not page.attributes & {"src", "href"}
+
+
+def test_labels_are_no_formulas_in_figures(fit):
+    log = make_log()
+    for result in (fit, op.diagnose(log), op.ate(log, LABELS[0], LABELS[1])):
+        figure = result.plot()
+        figure.savefig(io.BytesIO(), dpi=30)
+        texts = figure.findobj(lambda artist: hasattr(artist, "get_parse_math"))
+        assert not any(t.get_parse_math() for t in texts if "$5" in t.get_text())
+
+
+def test_no_evidence_is_no_green_heading():
+    page = op.learn(make_log(150, effect=0), refit=True).report()
+    assert "<h1>This log cannot decide" in page.html
+    assert 'class="better"' not in page.html
+
+
+def test_a_win_with_a_warning_is_not_green_and_shows_it(fit):
+    assert 'class="better"' in fit.report().html
+    doubted = replace(fit, evaluation=replace(fit.evaluation, warnings=["Beware."]))
+    heading = doubted.report().html.partition("</header>")[0]
+    assert 'class="better"' not in heading and "Beware." in heading
+
+
+def test_a_full_stop_in_a_label_does_not_end_the_heading(fit):
+    plain = replace(fit, personalised=False, best_constant='Dr. O\'Neil. "Jr"')
+    heading = plain.report().html.partition("</h1>")[0]
+    assert heading.endswith("so the policy takes that action everywhere.")
+
+
+@pytest.mark.parametrize("interval", ["auto", None])
+def test_many_actions_no_context_and_equal_rewards(interval):
+    log = op.Log(None, np.arange(400) % 40, np.ones(400), 1 / 40)
+    text = Page(report(log, 3, op.evaluate(log, 3, interval=interval)).html).text
+    assert "26 other actions" in text and "Everyone gets 3." in text
+
+
+def test_a_tree_is_quoted_and_lower_is_called_better():
+    fit = op.learn(make_log(300), minimise=True, tree=1, floor=0.01)
+    text = Page(fit.report().html).text
+    assert fit.rules in text and "Lower is better." in text
+
+
+def test_a_log_with_candidates_gets_a_report():
+    rng = np.random.default_rng(0)
+    offers = [rng.permutation(6)[:2].tolist() for _ in range(300)]
+    shown = np.array([offer[0] for offer in offers])
+    log = op.Log(rng.random((300, 2)), shown, shown > 2, 0.5, candidates=offers)
+    fit = op.learn(log, floor=0.05)
+    shares = audiences(log, fit.policy).shares["policy"]
+    assert shares.sum() == pytest.approx(1) and shares[5] > shares[0]
+    assert "Who gets which action" in fit.report().html
+
+
+def test_a_failed_save_leaves_the_old_page(fit, tmp_path, monkeypatch):
+    page, path = fit.report(), tmp_path / "report.html"
+    page.save(path)
+
+    def fill_the_disk(self, text, encoding):
+        self.write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        page.save(path)
+    assert path.read_text("utf-8") == page.html and len(list(tmp_path.iterdir())) == 1
+
+
+DAYS = pd.Series(pd.date_range("2024-01-01 12:00", periods=100).repeat(3))
+GAPS = pd.Series(np.tile([1.0, 2.0, np.nan], 100))
+
+
+@pytest.mark.parametrize(
+    ("column", "chosen", "words"),
+    [
+        (DAYS, DAYS > "2024-02-01", "x is after 2024-01-31"),
+        (GAPS, GAPS.isna(), "x is missing"),
+        (GAPS, GAPS.notna(), "x is known"),
+        (GAPS, GAPS != 2, "x is at most 1 (or missing)"),
+        (GAPS > 1, GAPS > 1, "x is True"),
+    ],
+)
+def test_groups_state_the_rule(column, chosen, words):
+    log = op.Log(column.rename("x"), np.arange(300) % 2, np.zeros(300), 0.5)
+    groups = audiences(log, chosen.astype(int)).groups.set_index("action")
+    assert groups.loc[1, "conditions"] == [words]
+    assert groups.loc[1, "size"] == pytest.approx(chosen.mean())
+
+
+def test_shares_follow_probabilities_and_row_weights():
+    log = op.Log(None, ["a", "b"], [0, 1], [0.5, 0.5], weight=[3, 1])
+    shares = audiences(log, np.array([[0.2, 0.8], [1, 0]])).shares
+    assert np.allclose(shares, [[0.75, 0.4], [0.25, 0.6]])
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_browser_fits_the_page_on_a_phone(fit, tmp_path):
+    fit.report().save(tmp_path / "report.html")
+    (tmp_path / "phone.html").write_text(
+        '<iframe src="report.html" width="320" onload="const d = this.contentDocument;'
+        "document.title = [d.scripts.length, d.querySelectorAll('h2').length,"
+        'd.documentElement.scrollWidth <= 320]"></iframe>'
+    )
+    flags = "headless disable-gpu disable-quic no-first-run disable-sync dump-dom"
+    flags += " disable-background-networking disable-component-update"
+    flags += " allow-file-access-from-files"
+    flags += " no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
+    command = ["chromium", *(f"--{flag}" for flag in flags.split())]
+    command += [f"--user-data-dir={tmp_path}/p", (tmp_path / "phone.html").as_uri()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert "<title>0,4,true</title>" in done.stdout
