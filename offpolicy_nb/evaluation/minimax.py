@@ -38,12 +38,12 @@ class ProblemClass:
 
     @property
     def noise_term(self) -> float:
-        """S = E[w² σ²]."""
+        """The noise term, E[w² σ²]."""
         return self.mean((self.w * self.sigma) ** 2)
 
     @property
     def context_term(self) -> float:
-        """T = E[w² R²]."""
+        """The context term, E[w² R²]."""
         return self.mean((self.w * self.r_max) ** 2)
 
 
