@@ -3,11 +3,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_digits
 from sklearn.linear_model import Ridge
 
 import offpolicy_nb as op
 from offpolicy_nb.cli.main import main
-from offpolicy_nb.core.problems import synthetic_problem
+from offpolicy_nb.core.problems import classification_problem, synthetic_problem
 from offpolicy_nb.learning.confounding import confound
 
 N, COST = 800, {"call": 3}
@@ -52,7 +53,7 @@ def test_numbers_stay_in_the_users_units(fit):
     assert fit.best_constant == "mail"
     assert fit.candidates.query("chosen")["score"].item() == pytest.approx(19.35, 0.01)
     assert words(fit).startswith("The policy beats the logger. It also beats")
-    assert "plus costs ('call' 3), lower being better" in words(fit)
+    assert "plus costs (3 for 'call'), lower being better" in words(fit)
     json.dumps(fit.to_dict(), allow_nan=False)
 
 
@@ -193,3 +194,12 @@ def test_the_options_on_the_command(tmp_path, capsys, monkeypatch):
     ips = fit["evaluation"]["estimates"]["ips"]
     assert run("evaluate --policy p")["estimates"]["ips"] == pytest.approx(ips)
     assert run(f"evaluate --policy call {aim} --features=")["verdict"] == "worse"
+
+
+def test_a_refit_interval_reaches_the_policy_that_had_more_rows():
+    x, digit = load_digits(return_X_y=True)
+    problem = classification_problem(x[digit < 5], digit[digit < 5])
+    log = problem.sample().log.take(slice(0, None, 2))
+    fit = op.learn(log, refit=True)
+    truth = np.mean(fit.policy.predict(problem.context[1::2]) == digit[digit < 5][1::2])
+    assert fit.evaluation.interval[0] < truth < fit.evaluation.interval[1]

@@ -69,7 +69,7 @@ class Aim:
     def shift(self, actions: list[Label]) -> Floats:
         """(K,) what each action's cost adds to its rewards."""
         costs = dict(self.costs)
-        return -self.sign * np.array([costs.get(label, 0.0) for label in actions])
+        return np.array([-self.sign * costs.get(label, 0.0) for label in actions])
 
     def net(self, log: Log) -> Log:
         """The log with costs counted, in the reward's own units."""

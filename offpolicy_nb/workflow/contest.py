@@ -45,6 +45,7 @@ class Picks:
     personalised: Ints
     constant: Ints
     unrestricted: Ints
+    headroom: float = 0.0  # what the returned policy is predicted to add to `chosen`
 
 
 # %% ../../nbs/internals/65b_contest.ipynb #eb28c2b7

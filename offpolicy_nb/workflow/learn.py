@@ -151,14 +151,15 @@ def _report(
         if isinstance(found.chosen, PairPolicy)
         else replace(found.chosen, aim=aim, floor=float(floor))
     )
+    personal = found.chosen is not found.constant
     signed = {name: aim.sign * found.candidates[name] + 0 for name in ("score", "lead")}
     return Fit(
         policy=policy,
-        evaluation=score(picks.chosen),
+        evaluation=score(picks.chosen, returned=True),
         candidates=found.candidates.assign(**signed),
         best_constant=found.best_constant,
-        personalised=found.chosen is not found.constant,
-        personalisation=score(picks.personalised, picks.constant)
+        personalised=personal,
+        personalisation=score(picks.personalised, picks.constant, personal)
         if found.personalised
         else None,
         simplification=score(picks.chosen, picks.unrestricted)
@@ -193,7 +194,8 @@ def learn(
     refit: train on every row, and report a cross-fitted estimate instead.
     cost: {label: cost} in the reward's units; an action that is left out is free.
     minimise: lower rewards are better. Costs then add to them.
-    split: "random", which keeps units whole, or "time", to score on the latest rows.
+    split: "random", which keeps units whole, or "time", to score on the latest rows;
+        a unit may then have rows on both sides, and only the intervals respect it.
     tree: return a tree of at most this depth, which `fit.rules` spells out.
     floor: the least probability that the policy gives each action.
     """

@@ -18,14 +18,14 @@ from offpolicy_nb.learning.candidates import (
     inverse_propensities,
 )
 
-from ..core.arrays import Floats, Ints, Label
+from ..core.arrays import Floats, Ints, Label, cells
 from ..core.log import Log
 from ..core.splits import folds
 from ..data.cuts import find_cuts
 from ..data.features import Encoder
 from ..engine.pair_policy import PairPolicy
 from ..engine.policy import FittedPolicy
-from ..engine.scorers import Constant, Features
+from ..engine.scorers import Constant, Features, Scorer
 from ..engine.training_rows import TrainingRows
 from ..learning.networks import optimise_policies
 from ..learning.policy_trees import as_rules, as_scorer
@@ -136,6 +136,15 @@ def _policies(
 
 
 # %% ../../nbs/internals/66_search.ipynb #a1707953
+def _headroom(task: Task, rewards: Scorer, policy: Scorer, replayed: Ints) -> float:
+    """The predicted gain of `policy` over the `replayed` decisions, if any."""
+    rows = slice(None, None, 1 + len(task.x) // 2000)
+    q, final = rewards(task.x[rows]), policy(task.x[rows]).argmax(axis=1)
+    gain = cells(q, final) - cells(q, replayed[rows])
+    return max(float(np.average(gain, weights=task.weight[rows])), 0.0)
+
+
+# %% ../../nbs/internals/66_search.ipynb #c96c6720
 def search(log: Log, rows: Ints, seed: int = 0, tree: int | None = None) -> Finalists:
     """Fit and choose on `rows` of `log`. Its other rows have no say.
 
@@ -164,7 +173,9 @@ def search(log: Log, rows: Ints, seed: int = 0, tree: int | None = None) -> Fina
 
     def out_of_fold() -> Picks:
         q = np.clip(centre + scale * model.held_out, *train.bounds)
-        return Picks(rows, q, *contest.replay())
+        picked, personal, plain, free = contest.replay()
+        room = scale * _headroom(task, model.scorer, chosen.scorer, picked)
+        return Picks(rows, q, picked, personal, plain, free, room)
 
     policies = chosen, constant, personalised
     return Finalists(

@@ -100,12 +100,13 @@ def ask_peer(python, learners, paths):
     return {n: [json.loads(f.read_text()) for f in own] for n, own in files.items()}
 
 
-def ask_learn(name, log, new, refit):
+def ask_learn(name, log, new, q, refit):
     start = time.process_time()
-    policy = op.learn(log, refit=refit).policy
-    chosen = policy.predict_proba(new).argmax(axis=1)
-    seconds = time.process_time() - start
-    print(f"{name:24} {seconds:6.1f} s  {policy.name}", flush=True)
+    fit = op.learn(log, refit=refit)
+    chosen = fit.policy.predict_proba(new).argmax(axis=1)
+    seconds, (low, high) = time.process_time() - start, fit.evaluation.interval
+    truth = f"{q[np.arange(len(q)), chosen].mean():.3f} ({low:.3f} to {high:.3f})"
+    print(f"{name:24} {seconds:6.1f} s  {truth}  {fit.policy.name}", flush=True)
     return {"seconds": seconds, "chosen": chosen}
 
 
@@ -129,7 +130,7 @@ def main():
             results |= ask_peer(python, learners, paths)
     peers = list(results)
     for mode in args.ours:
-        results[mode] = [ask_learn(*case[:3], mode == "refit") for case in logs]
+        results[mode] = [ask_learn(*case, mode == "refit") for case in logs]
     table = pd.DataFrame(
         {
             learner: {

@@ -42,13 +42,16 @@ def main():
     parser.add_argument("--rows", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    trials = [
-        trial(kind, refit, args.rows, args.seed + i)
-        for i in range(args.logs)
-        for kind in ("null", "signal", "confounded")
-        for refit in (False, True)
-    ]
-    print(pd.DataFrame(trials).groupby(["refit", "kind"]).mean().round(3).to_string())
+    trials = []
+    for i in range(args.logs):
+        trials += [
+            trial(kind, refit, args.rows, args.seed + i)
+            for kind in ("null", "signal", "confounded")
+            for refit in (False, True)
+        ]
+        if i % 4 == 3 or i == args.logs - 1:
+            table = pd.DataFrame(trials).groupby(["refit", "kind"]).mean().round(3)
+            print(f"After {i + 1} logs of each kind\n{table.to_string()}", flush=True)
 
 
 if __name__ == "__main__":

@@ -59,11 +59,10 @@ def race(python, seed):
     chosen = neural_policy(log, new)
     runs = {"ours": [{"chosen": chosen, "seconds": time.process_time() - start}]}
     runs |= ask_peer(python, ["obp_neural"], [store(log, new, CACHE)])
+    print(f"The best policy is worth {problem.best:.4f}.")
     for name, (run,) in runs.items():
         value = problem.value(np.array(run["chosen"]))
-        print(
-            f"{name:10} {run['seconds']:6.2f} s  value {value:.4f} of {problem.best:.4f}"
-        )
+        print(f"{name:10} {run['seconds']:6.2f} s  value {value:.4f}")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ standardised, and every learner has its library's default settings.
 import json
 import sys
 import time
+import warnings
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
@@ -73,6 +74,7 @@ LEARNERS = {
 }
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
     learners = {name: LEARNERS[name]() for name in sys.argv[1].split(",")}
     for path in sys.argv[2:]:
         log = np.load(path)
