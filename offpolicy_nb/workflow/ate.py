@@ -6,6 +6,7 @@
 __all__ = ["POOR_OVERLAP", "Effect", "ate"]
 
 # %% ../../nbs/46_treatment_effects.ipynb #d5a57e7f
+from collections.abc import Hashable
 from dataclasses import dataclass
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
@@ -34,7 +35,7 @@ class Effect(Result):
     control: Label
     value: float
     interval: Interval | None
-    naive: float  # the plain difference of the two groups' means
+    naive: float  # the plain difference of the two groups' means, with costs counted
     warnings: list[str]
     evaluation: Evaluation  # of always `treated`, against always `control`
 
@@ -61,9 +62,12 @@ POOR_OVERLAP = (
 def _opening(effect: Effect) -> str:
     """The answer, and how to read the evaluation that follows it."""
     pair = f"{effect.treated!r} instead of {effect.control!r}"
+    aim = effect.evaluation.aim
+    better, worse = ("lowers", "raises") if aim.minimise else ("raises", "lowers")
+    reward = "the mean reward" + ", with costs counted" * bool(aim.costs)
     answer = {
-        "better": f"Choosing {pair} raises the mean reward.",
-        "worse": f"Choosing {pair} lowers the mean reward.",
+        "better": f"Choosing {pair} {better} {reward}.",
+        "worse": f"Choosing {pair} {worse} {reward}.",
         None: f"This is the effect of choosing {pair}.",
     }.get(effect.evaluation.verdict, f"This log cannot tell whether {pair} helps.")
     overlap = [POOR_OVERLAP] if POOR_OVERLAP in effect.warnings else []
@@ -77,7 +81,8 @@ def _opening(effect: Effect) -> str:
 # %% ../../nbs/46_treatment_effects.ipynb #913d8170
 def _group_mean(log: Log, label: Label, name: str) -> float:
     """The mean logged reward of one action, which must have some rows."""
-    if not np.isscalar(label) or (place := positions([label], log.actions)[0]) < 0:
+    place = positions([label], log.actions)[0] if isinstance(label, Hashable) else -1
+    if place < 0:
         known = listing(log.actions)
         raise LogError(f"{name} must be one of the actions ({known}), not {label!r}.")
     rows = log.action_index == place
@@ -99,14 +104,17 @@ def ate(log: Log, treated: Label, control: Label, **options: Any) -> Effect:
     naive = _group_mean(log, treated, "treated") - _group_mean(log, control, "control")
     if treated == control:
         raise LogError(f"treated and control must differ, but both are {treated!r}.")
+    if "baseline" in options:
+        raise LogError("ate takes no `baseline`: it compares with `control`.")
     ev = evaluate(log, treated, baseline=control, **options)
+    shift = ev.aim.shift([treated, control])
     beyond_reach = any("cannot tell" in warning for warning in ev.warnings)
     return Effect(
         treated=treated,
         control=control,
         value=ev.lift,
         interval=ev.lift_interval,
-        naive=naive,
+        naive=naive + float(shift[0] - shift[1]),
         warnings=[POOR_OVERLAP] * beyond_reach + ev.warnings,
         evaluation=ev,
     )
