@@ -6,7 +6,6 @@
 __all__ = ["apply"]
 
 # %% ../../nbs/internals/86_apply.ipynb #fbaa6df7
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -31,23 +30,19 @@ def apply(
     """Add a saved policy's action and its probability to each row."""
     from offpolicy_nb.cli import decisions, inputs, outputs
     from offpolicy_nb.data.cells import Notation
-    from offpolicy_nb.data.labels import check_last_row
-    from offpolicy_nb.data.tables import read_table
+    from offpolicy_nb.data.tables import open_table
 
     if out is not None:
         outputs.check_destination(out, policy, source)
         outputs.check_csv_name(out)
     fitted, names = inputs.saved_policy(f"file:{policy}"), inputs.items(features)
     expect = names or (fitted.encoder.columns if fitted.encoder.by_name else [])
-    rows = read_table(
-        source, expect=expect, separator=file.separator, encoding=file.encoding
-    )
-    check_last_row(rows)
+    table = open_table(source, expect, separator=file.separator, encoding=file.encoding)
     notation = Notation(file.decimal, file.date_format)
-    rows = decisions.with_decisions(rows, fitted, seed, names, notation)
-    if out is None:
-        outputs.write_csv(rows, sys.stdout.buffer)
-    else:
-        outputs.save_csv(rows, out)
-        added = " and ".join(rows.columns[-2:])
-        outputs.remark(f"Wrote {len(rows):,} rows to {out}, adding {added}.")
+    n, added = 0, ""
+    with outputs.csv_stream(out) as stream:
+        for rows in decisions.decided_batches(table, fitted, seed, names, notation):
+            outputs.write_csv(rows, stream, header=not n)
+            n, added = n + len(rows), " and ".join(rows.columns[-2:])
+    if out is not None:
+        outputs.remark(f"Wrote {n:,} rows to {out}, adding {added}.")

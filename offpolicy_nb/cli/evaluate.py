@@ -63,7 +63,7 @@ def evaluate(
     saved = {
         role: found for role in named if (found := inputs.saved_policy(named[role]))
     }
-    log = inputs.log_of(data, table, list(saved.values()))
+    log = inputs.log_of(data, table, list(saved.values()), interval == "betting")
     settings: dict[str, Any] = {
         role: saved.get(role) or inputs.named_policy(name, f"--{role}", table, log)
         for role, name in named.items()

@@ -4,7 +4,10 @@
 
 # %% auto #0
 __all__ = [
+    "LARGE",
+    "TOO_LARGE",
     "UNNAMED_FEATURES",
+    "is_large",
     "items",
     "log_of",
     "named_policy",
@@ -31,6 +34,7 @@ from ..data.features import Encoder
 from ..data.labels import as_labels, match_labels, natural_labels
 from ..data.names import has_column, plain_name
 from ..data.reader import read_log
+from ..data.stream import Columns, Stream
 from ..data.tables import Table, open_table
 from .options import LogOptions
 
@@ -73,7 +77,7 @@ def _mapping(text: str, option: str) -> dict[str, float]:
 
 
 # %% ../../nbs/internals/81_inputs.ipynb #db48170a
-def parse_cost(text: str | None, log: Log) -> dict[Any, float] | None:
+def parse_cost(text: str | None, log: Log | Stream) -> dict[Any, float] | None:
     """Costs by the log's own labels. A name that matches none is left as typed."""
     if text is None:
         return None
@@ -129,11 +133,34 @@ def _add_features(given: dict[str, Any], encoder: Encoder) -> None:
 
 
 # %% ../../nbs/internals/81_inputs.ipynb #58671a93
-def log_of(options: LogOptions, table: Table, policies: Sequence[Any] = ()) -> Log:
+LARGE, TOO_LARGE = 2**29, 2**33  # bytes in memory
+
+
+def is_large(table: Table) -> bool:
+    """Whether the table is better read in batches."""
+    return table.size > LARGE
+
+
+def _streams(options: LogOptions, table: Table, needs_memory: bool) -> bool:
+    """What a stream would refuse is read into memory, for as long as that can work."""
+    if options.stream is not None:
+        return options.stream
+    whole = needs_memory or options.unit is not None or options.propensity is None
+    return table.size > TOO_LARGE if whole else is_large(table)
+
+
+# %% ../../nbs/internals/81_inputs.ipynb #0efca550
+def log_of(
+    options: LogOptions,
+    table: Table,
+    policies: Sequence[Any] = (),
+    needs_memory: bool = False,
+) -> Log | Stream:
     """The log that the options describe, with the features that `policies` need."""
     given = asdict(options)
     given |= given.pop("file")
     del given["source"]
+    given["stream"] = _streams(options, table, needs_memory)
     for name in ("features", "exclude", "categorical", "actions"):
         given[name] = items(given[name])
     if options.actions is not None:
@@ -166,7 +193,7 @@ def saved_policy(text: str | None) -> Any:
 
 
 # %% ../../nbs/internals/81_inputs.ipynb #5455c0b5
-def named_policy(text: str, option: str, table: Table, log: Log) -> Any:
+def named_policy(text: str, option: str, table: Table, log: Log | Stream) -> Any:
     """The column, label or uniform policy that `text` names, as `evaluate` takes it."""
     kind, name = _kind_and_name(text)
     label = None if kind == "column" else match_labels([name], log.actions)[0]
@@ -176,6 +203,8 @@ def named_policy(text: str, option: str, table: Table, log: Log) -> Any:
             f"{option} {name!r} is both a column and an action. "
             f"Write 'column:{name}' or 'label:{name}'."
         )
+    if is_column and isinstance(log, Stream):
+        return Columns([name])
     if is_column:
         return as_labels(table.read([name])[name], log.actions)
     if label is not None:

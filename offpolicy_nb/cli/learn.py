@@ -54,7 +54,7 @@ def learn(
         outputs.check_destination(out, data.source)
     if report is not None:
         outputs.check_report(report, data.source, out=out)
-    log = inputs.log_of(data, inputs.table_of(data))
+    log = inputs.log_of(data, inputs.table_of(data), (), refit or split == "time")
 
     from offpolicy_nb.workflow.learn import (
         learn,  # after the checks: torch loads slowly

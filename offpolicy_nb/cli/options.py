@@ -110,6 +110,13 @@ class LogOptions:
     ] = None
     unit: Annotated[str | None, text("Who each row is about.", "COLUMN")] = None
     time: Annotated[str | None, text("When each row happened.", "COLUMN")] = None
+    stream: Annotated[
+        bool | None,
+        Option("--stream/--no-stream", help="Read in batches. Default: if large."),
+    ] = None
+    sample: Annotated[
+        int | None, text("Rows of a streamed log to fit models on.", "N")
+    ] = None
     file: FileOptions
 
 

@@ -9,8 +9,8 @@ __all__ = [
     "check_csv_name",
     "check_destination",
     "check_report",
+    "csv_stream",
     "remark",
-    "save_csv",
     "show",
     "write_csv",
 ]
@@ -19,7 +19,10 @@ __all__ = [
 import glob
 import json
 import os
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -108,18 +111,27 @@ def _inert(column: pd.Series) -> pa.Array:
 
 
 # %% ../../nbs/internals/82_outputs.ipynb #1af96c65
-def write_csv(rows: pd.DataFrame, stream: object) -> None:
+def write_csv(rows: pd.DataFrame, stream: object, header: bool = True) -> None:
     """Write UTF-8 CSV to a binary stream. Cells are quoted if any holds a separator."""
     names = _inert(pd.Series(rows.columns, dtype=object)).to_pylist()
     columns = [_inert(rows[name]) for name in rows]
     quote = any(
         pc.any(pc.match_substring_regex(c, '[,;\t"\r\n]')).as_py() for c in columns
     )
-    style = pyarrow.csv.WriteOptions(quoting_style="needed" if quote else "none")
+    style = pyarrow.csv.WriteOptions(
+        include_header=header, quoting_style="needed" if quote else "none"
+    )
     pyarrow.csv.write_csv(pa.table(columns, names), stream, style)
 
 
-def save_csv(rows: pd.DataFrame, path: Path) -> None:
-    """Write the whole file or none of it; .gz and .zst names are compressed."""
-    with atomic(path) as draft, pa.output_stream(draft) as stream:
-        write_csv(rows, stream)
+@contextmanager
+def csv_stream(path: Path | None) -> Iterator[object]:
+    """Standard output, or a file that is written whole or not at all.
+
+    Names that end in .gz or .zst are compressed.
+    """
+    if path is None:
+        yield sys.stdout.buffer
+    else:
+        with atomic(path) as draft, pa.output_stream(draft) as stream:
+            yield stream

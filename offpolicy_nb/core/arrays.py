@@ -150,6 +150,8 @@ def cells(table: Floats, column: Ints) -> Floats:
     """One cell from each row of an (n, K) table."""
     if table.flags.c_contiguous:  # a flat index is about three times as fast
         found = table.take(np.arange(0, table.size, table.shape[1]) + column)
+    elif table.strides[0] == 0:  # one row, broadcast
+        found = table[0].take(column)
     else:
         found = table[np.arange(len(column)), column]
     return found.astype(np.float64, copy=False)

@@ -6,7 +6,6 @@
 __all__ = ["Log"]
 
 # %% ../../nbs/01_log.ipynb #bc279312
-import hashlib
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from . import columns, slots
 from .arrays import Floats, Ints, as_column, column_name
+from .fingerprints import digest, key_sums, row_keys
 from .labels import label_array, listing
 from .propensities import read_propensity
 
@@ -94,10 +94,8 @@ class Log:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the logged actions and rewards, in row order."""
-        _, first, codes = np.unique(self.action_index, True, True)
-        digest = hashlib.sha256(first[codes].astype("<i8").data)  # free of label order
-        digest.update(np.ascontiguousarray(self.reward, "<f8").data)
-        return digest.hexdigest()
+        keys = row_keys(0, len(self))
+        return digest(key_sums(keys, self.action_index, self.reward, self.n_actions))
 
     @property
     def origin(self) -> tuple[str, Ints]:

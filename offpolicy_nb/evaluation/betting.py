@@ -16,11 +16,15 @@ from .intervals import check_level, unit_totals
 
 
 # %% ../../nbs/45_betting.ipynb #a2d4f0da
-def log_wealth(returns: Floats) -> float:
-    """Log of the mean wealth over fixed fractions bet on `returns` (n,), all ≥ −1."""
-    fractions = 0.9 / 2 ** np.arange(3 + int(log(len(returns), 4)))
+def log_wealth(returns: Floats, count: Floats | None = None) -> float:
+    """Log of the mean wealth over fixed fractions bet on `returns` (n,), all ≥ −1.
+
+    Each return comes once, or `count` times.
+    """
+    times = np.ones(len(returns)) if count is None else count
+    fractions = 0.9 / 2 ** np.arange(3 + int(log(times.sum(), 4)))
     parts = chunks(len(returns), len(fractions))
-    logs = sum(np.log1p(np.outer(fractions, returns[p])).sum(1) for p in parts)
+    logs = sum(np.log1p(np.outer(fractions, returns[p])) @ times[p] for p in parts)
     return float(np.logaddexp.reduce(logs)) - log(len(fractions))
 
 
@@ -98,11 +102,13 @@ def weights_too_large(
     *,
     weight: Floats | None = None,
     unit: Ints | None = None,
+    count: Floats | None = None,
     limit: float = 1.02,
     alpha: float = 1e-6,
 ) -> bool:
     """Whether a betting test rejects E[w] ≤ limit: leakage, or wrong propensities."""
-    if np.average(w, weights=weight) <= limit:  # no bet can have gained
+    mass = weight if count is None else count * (1 if weight is None else weight)
+    if np.average(w, weights=mass) <= limit:  # no bet can have gained
         return False
     size, total = unit_totals(w[None], weight, unit)
-    return log_wealth((total / limit - size) / size.max()) >= -log(alpha)
+    return log_wealth((total / limit - size) / size.max(), count) >= -log(alpha)

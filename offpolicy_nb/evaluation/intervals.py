@@ -121,7 +121,7 @@ def unit_totals(x: Floats, weight: Floats | None, unit: Ints | None) -> Floats:
 
 # %% ../../nbs/44_intervals.ipynb #64fabe71
 def _pool(
-    x: Floats, r: Floats, weight: Floats | None, unit: Ints | None
+    x: Floats, r: Floats, weight: Floats | None, unit: Ints | None, count: Floats | None
 ) -> tuple[Floats, Floats]:
     """Unit totals per average size, and the sizes of corners with reward 0 and 1."""
     totals = unit_totals(x, weight, unit)
@@ -135,25 +135,28 @@ def _pool(
         sizes *= (
             max(1.0, together / apart) if np.ptp(counted) else len(r) / totals.shape[1]
         )
-    scale = totals[0].mean()
+    scale = np.average(totals[0], weights=count)
     return totals / scale, sizes / scale
 
 
 # %% ../../nbs/44_intervals.ipynb #d68f287c
-def heavy_tailed(r: Floats) -> bool:
+def heavy_tailed(r: Floats, count: Floats | None = None) -> bool:
     """Whether rewards have a long, thin tail, as revenue does. Clicks do not count."""
     if not ((r > r.min()) & (r < r.max())).any():
         return False
-    z = (r - r.mean()) / r.std()
-    return bool(abs((z * z) @ z) > 2 * len(r))
+    z = r - np.average(r, weights=count)
+    second, third = (np.average(y, weights=count) for y in (z * z, z * z * z))
+    return bool(abs(third) > 2 * second**1.5)
 
 
 # %% ../../nbs/44_intervals.ipynb #4e98a5da
-def assumed_range(r: Floats) -> tuple[float, float]:
+def assumed_range(r: Floats, count: Floats | None = None) -> tuple[float, float]:
     """The observed range, with room for larger rewards at the end of a long tail."""
-    low, high, mean = float(r.min()), float(r.max()), float(r.mean())
-    if not heavy_tailed(r):
+    low, high = float(r.min()), float(r.max())
+    if not heavy_tailed(r, count):
         return low, high
+    mean = float(np.average(r, weights=count))
+    r = r if count is None else r.repeat(count.clip(max=11).astype(int))
     excess = r - mean if high - mean > mean - low else mean - r
     top = np.sort(excess[excess > 0])[-11:]
     hill = np.log(top[1:] / top[0]).mean() if len(top) > 2 else 1.0
@@ -185,6 +188,7 @@ class _Sample:
     span: float
     weight: Floats | None
     unit: Ints | None
+    count: Floats | None  # the rows that each entry stands for, if they are binned
 
     def scaled(self, values: Floats, share: Floats | float = 1.0) -> Floats:
         """Rewards, earned with probability `share`, on the scale from 0 to 1."""
@@ -242,18 +246,23 @@ def _tabulate(targets: Sequence[Target], s: _Sample) -> Floats:
 
 
 # %% ../../nbs/44_intervals.ipynb #d485a142
+def _mean(z: Floats | float, count: Floats | None) -> Floats:
+    return np.array([np.average(z, weights=count) if np.ndim(z) else z])
+
+
 def _points(targets: Sequence[Target], s: _Sample, memo: Memo) -> tuple[Floats, Floats]:
     """The columns of the observed points then the corners, and the points' counts."""
     if len(targets) not in memo:
         x, sizes = _tabulate(targets, s), None
         if s.weight is not None or s.unit is not None:
-            x, sizes = _pool(x, s.r, s.weight, s.unit)
-        memo[len(targets)] = *compress(x), sizes
+            x, sizes = _pool(x, s.r, s.weight, s.unit, s.count)
+        binned = compress(x) if s.count is None else (x, s.count)
+        memo[len(targets)] = *binned, sizes
     x, counts, sizes = memo[len(targets)]
     means = []
     for t in targets:
-        lost = float(np.mean(t.unsupported))
-        d = None if t.d is None else s.scaled(t.d.mean(keepdims=True), 1 - lost)
+        lost = float(_mean(t.unsupported, s.count)[0])
+        d = None if t.d is None else s.scaled(_mean(t.d, s.count), 1 - lost)
         means.append(replace(t, d=d, unsupported=lost))
     guesses = None if s.q is None else s.scaled(np.array([s.q.min(), s.q.max()]))
     corners, r = _corners(means, guesses)
@@ -304,15 +313,16 @@ def _interval(
     weight: Floats | None,
     unit: Ints | None,
     memo: Memo | None,
+    count: Floats | None,
 ) -> tuple[float, float]:
     """Value of one target or difference of two, in the rewards' own units."""
     check_level(level)
-    low, high = assumed_range(r) if reward_range is None else reward_range
+    low, high = assumed_range(r, count) if reward_range is None else reward_range
     span = high - low
     if span == 0:  # nothing says how different a reward could be
         return -inf, inf
     modelled = q is not None and any(t.d is not None for t in targets)
-    sample = _Sample(r, q if modelled else None, low, span, weight, unit)
+    sample = _Sample(r, q if modelled else None, low, span, weight, unit, count)
     ends = _solve(
         [*map(_widened, targets)], sample, level, {} if memo is None else memo
     )
@@ -334,14 +344,16 @@ def value_interval(
     weight: Floats | None = None,
     unit: Ints | None = None,
     memo: Memo | None = None,
+    count: Floats | None = None,
 ) -> tuple[float, float]:
     """Empirical-likelihood interval for the target's true value.
 
     `r` (n,) holds the rewards and `q` (n,) the model's predictions of them. `weight`
     undoes sub-sampling, and rows that share a code in `unit` may be dependent.
+    With `count`, each entry is the mean of a bin of that many rows.
     Extends Karampatziakis, Langford and Mineiro (2020).
     """
-    return _interval([target], r, q, reward_range, level, weight, unit, memo)
+    return _interval([target], r, q, reward_range, level, weight, unit, memo, count)
 
 
 # %% ../../nbs/44_intervals.ipynb #e4f878dd
@@ -356,6 +368,7 @@ def lift_interval(
     weight: Floats | None = None,
     unit: Ints | None = None,
     memo: Memo | None = None,
+    count: Floats | None = None,
 ) -> tuple[float, float]:
     """Paired interval for V(target) − V(baseline); `None` stands for the logger."""
     if baseline is None:
@@ -363,7 +376,7 @@ def lift_interval(
     pair = target, baseline
     if baseline is target or all(_is_logger(t) for t in pair):
         return 0.0, 0.0
-    return _interval(pair, r, q, reward_range, level, weight, unit, memo)
+    return _interval(pair, r, q, reward_range, level, weight, unit, memo, count)
 
 
 # %% ../../nbs/44_intervals.ipynb #bf962d4e

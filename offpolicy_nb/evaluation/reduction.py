@@ -8,6 +8,7 @@ __all__ = [
     "Design",
     "Overlap",
     "Reduced",
+    "known_tail",
     "open_pairs",
     "reduce_log",
     "survey",
@@ -38,6 +39,7 @@ class Design:
     logger: Floats | None = None
     least: float | None = None  # a promise that no propensity is smaller
     floor: float = 0.0  # smaller propensities are raised to this
+    worth: float | None = None  # draws per unit of row weight, in part of a longer log
 
     def reach(self, mu: Floats) -> Floats:
         """The share of a policy's probability that weights can speak for."""
@@ -96,7 +98,9 @@ def _survey_rows(pi: Floats, mu: Floats, design: Design, count: Any) -> Overlap:
 
 
 # %% ../../nbs/internals/40_reduction.ipynb #22c54afe
-def _tail(overlap: Overlap, draws: float, count: Any) -> tuple[float, float] | None:
+def known_tail(
+    overlap: Overlap, draws: float, count: Any
+) -> tuple[float, float] | None:
     """A bin edge near twice the cap, and the supported probability beyond it."""
     assert overlap.profile is not None
     first = ceil(BINS_PER_DOUBLING * log2(2 * overlap.profile.threshold()))
@@ -117,12 +121,14 @@ def survey(policy: Decisions, design: Design, weight: Floats | None = None) -> O
             return Overlap()
         top = 1.0 if policy.probs is None else float(policy.probs.max())
         return Overlap(max_weight=top / design.least)
-    count = None if weight is None else weight * weight.sum() / (weight @ weight)
+    count = None
+    if weight is not None:
+        count = weight * (design.worth or weight.sum() / (weight @ weight))
     overlap = _survey_rows(*open_pairs(policy, design.logger), design, count)
     if design.floor:  # estimated propensities say too little about the tail
         return overlap
     draws = len(policy) if count is None else count.sum()
-    return replace(overlap, tail=_tail(overlap, draws, count))
+    return replace(overlap, tail=known_tail(overlap, draws, count))
 
 
 # %% ../../nbs/internals/40_reduction.ipynb #4668275a

@@ -127,7 +127,11 @@ class Source:
     def source(self) -> str:
         log = self.log
         assert log.propensity is not None
-        digest = hashlib.sha256(log.fingerprint.encode() + log.propensity.tobytes())
+        _, first, codes = np.unique(log.action_index, True, True)
+        rows = hashlib.sha256(
+            first[codes].astype("<i8").tobytes() + log.reward.tobytes()
+        )
+        digest = hashlib.sha256(rows.hexdigest().encode() + log.propensity.tobytes())
         return f"{self.label}, {self.detail}, sha256 {digest.hexdigest()[:12]}"
 
 

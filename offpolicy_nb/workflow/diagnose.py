@@ -6,7 +6,7 @@
 __all__ = ["ALPHA", "MAX_MODELLED_ROWS", "action_table", "conclude", "diagnose"]
 
 # %% ../../nbs/internals/49b_diagnose.ipynb #ceb9503d
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,11 @@ from ..evaluation.reduction import Design
 from ..evaluation.tallies import Tally, tail_shape, tally
 from ..learning.confounding import ImitationTest, at_most, imitation_test
 from .diagnosis import Diagnosis as Diagnosis
-from .evaluate import _design
+from .evaluate import design_of, held_part
 from .held_out import enter, is_unfitted, scored_rows
+
+if TYPE_CHECKING:
+    from offpolicy_nb.data.stream import Stream
 
 # %% ../../nbs/internals/49b_diagnose.ipynb #7941f1a1
 ALPHA = 0.001
@@ -98,7 +101,7 @@ def _prepare(
         some = at_most(part, MAX_MODELLED_ROWS, seed)
         notes.append(f"The checks used a sample of {len(some):,} of the {n:,} rows.")
         part, rows = part.take(some), some if rows is None else rows[some]
-    design = _design(part, seed)
+    design = design_of(part, seed)
     if entrant is None:
         entrant, rows = enter(policy, "policy", part, design.propensity, seed), None
     decisions = entrant.decisions if rows is None else entrant.decisions.take(rows)
@@ -106,17 +109,21 @@ def _prepare(
 
 
 # %% ../../nbs/internals/49b_diagnose.ipynb #eed60720
-def diagnose(log: Log, policy: Any = None, *, seed: int = 0) -> Diagnosis:
+def diagnose(log: "Log | Stream", policy: Any = None, *, seed: int = 0) -> Diagnosis:
     """Check a log's overlap, effective size, weights, propensities and hidden inputs.
 
     policy: any form that `evaluate` takes. Without one, the checks are for the uniform
         policy, which asks whether the log can speak for every action.
     """
-    if not isinstance(log, Log):
+    if not isinstance(held_part(log), Log):
         kind = type(log).__name__
         raise LogError(f"diagnose needs a Log, not a {kind}. Make one with `read_log`.")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise LogError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+    if not isinstance(log, Log):
+        from offpolicy_nb.workflow.stream_learn import diagnose_stream  # builds on this
+
+        return diagnose_stream(log, policy, seed)
     if needs_slots(log):
         from offpolicy_nb.workflow.pair_checks import diagnose_pairs  # builds on this
 

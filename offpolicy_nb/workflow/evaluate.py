@@ -4,10 +4,12 @@
 
 # %% auto #0
 __all__ = [
+    "UNSEEN_PREDICTIONS",
     "conclude",
     "described",
     "design_of",
     "evaluate",
+    "held_part",
     "restrict",
     "same_decisions",
 ]
@@ -16,7 +18,7 @@ __all__ = [
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -45,8 +47,16 @@ from .evidence import Evidence, Interval, Side
 from .held_out import Entrant, scored_rows
 from .views import view_of
 
+if TYPE_CHECKING:
+    from offpolicy_nb.data.stream import Stream
+
 
 # %% ../../nbs/internals/64_evaluate.ipynb #6d0b5848
+def held_part(log: Any) -> Any:
+    """The rows that are in memory: a stream's sample, and otherwise `log` itself."""
+    return log.sample if getattr(log, "streamed", None) is True else log
+
+
 def _check(
     log: Log, threshold: Any, interval: str | None, level: float, seed: int
 ) -> None:
@@ -213,17 +223,26 @@ def _evidence(
 
 
 # %% ../../nbs/internals/64_evaluate.ipynb #74aeecde
+def _learnt_aim(*policies: Any) -> Aim:
+    """What the first of them that remembers was learnt for."""
+    aims = (getattr(policy, "aim", None) for policy in policies)
+    return next((aim for aim in aims if isinstance(aim, Aim)), Aim())
+
+
+UNSEEN_PREDICTIONS = "no row's predicted rewards were fitted on that row"
+
+
 def described(entrants: list[Entrant], reward_model: Any) -> dict[str, list[str]]:
     """The notes and the assumptions that come with these policies and this model."""
     assumptions = [e.assumption for e in entrants if e.assumption]
     if hasattr(reward_model, "shape"):
-        assumptions.append("no row's predicted rewards were fitted on that row")
+        assumptions.append(UNSEEN_PREDICTIONS)
     return {"notes": [e.note for e in entrants if e.note], "assumptions": assumptions}
 
 
 # %% ../../nbs/internals/64_evaluate.ipynb #205ab1ea
 def evaluate(
-    log: Log,
+    log: "Log | Stream",
     policy: Any,
     reward_model: Any = "auto",
     estimators: str | Iterable[str] | None = None,
@@ -251,17 +270,25 @@ def evaluate(
     baseline: a policy, in any of the same forms, to compare with instead of the logger.
     cost, minimise: as in `learn`. By default, those that the policy was learnt with.
 
-    For a log with candidates, every (n, K) table may be a sparse matrix.
+    For a log with candidates, every (n, K) table may be a sparse matrix. For a
+    streamed log, a policy may be a column's name, and an (n, K) table a list of names.
     """
-    _check(log, threshold, interval, level, seed)
-    aim = getattr(policy, "aim", Aim()).amended(cost, minimise, log.actions)
+    _check(held_part(log), threshold, interval, level, seed)
+    aim = _learnt_aim(policy, baseline).amended(cost, minimise, log.actions)
+    given = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
+    if not isinstance(log, Log):
+        from offpolicy_nb.workflow.stream_evaluate import (
+            evaluate_stream,  # builds on this
+        )
+
+        options = reward_model, estimators, threshold, interval, level, seed
+        return evaluate_stream(log, given, *options, aim)
     reward_model = net_predictions(reward_model, aim, log.actions)
     view = view_of(aim.net(log), seed)
     entry = view_of(aim.gains(log), seed) if aim.minimise else view  # learners maximise
     log = view.log
     names = scoring.estimator_names(estimators, default_switches(log))
     design = design_of(log, seed, view.logger)
-    given = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
     entrants = [entry.enter(p, name, design.propensity) for name, p in given.items()]
     rows = scored_rows(entrants, len(log))
     predictions = reward_blocks(log, view.rewards(reward_model), seed, rows)

@@ -43,6 +43,7 @@ class Fit(Result):
     n_train: int
     refit: bool  # True if the estimates are of the procedure, not of this very policy
     split: str = "random"  # or "time", if the scoring rows are the latest
+    sampled_from: int | None = None  # the rows of the log, if it was streamed
     # If a tree was asked for: the policy against the best one of any form.
     simplification: Evaluation | None = None
 
@@ -124,6 +125,15 @@ def _verdict(fit: Fit) -> str:
 
 
 # %% ../../nbs/internals/67_fit.ipynb #394e3e8c
+def _on_sample(fit: Fit) -> str:
+    """A word on comparisons that rest on fewer rows than the streamed evaluation."""
+    rivals = [ev for ev in (fit.personalisation, fit.simplification) if ev is not None]
+    n = min((ev.n for ev in rivals), default=fit.evaluation.n)
+    short = n < fit.evaluation.n
+    return f" Policies that were not returned were scored on {n:,} of those." * short
+
+
+# %% ../../nbs/internals/67_fit.ipynb #032c5524
 def _split(fit: Fit) -> str:
     chosen = (
         f"Chosen from {len(fit.candidates)} candidates: {fit.policy.name}. "
@@ -140,6 +150,11 @@ def _split(fit: Fit) -> str:
             f"{chosen} all {fit.n_train:,} rows. The estimates are for the procedure, "
             f"{how}, and not for this very policy. Having had fewer rows, it tends to "
             "do a little worse."
+        )
+    if fit.sampled_from is not None:
+        return (
+            f"{chosen} a random sample of {fit.n_train:,} of the {fit.sampled_from:,} "
+            f"rows, and scored on all the other {n:,}." + _on_sample(fit)
         )
     first, other = ("the earliest ", "latest") if latest else ("", "other")
     return f"{chosen} {first}{fit.n_train:,} rows, and scored on the {other} {n:,}."

@@ -18,6 +18,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -31,10 +32,14 @@ from ..engine.pair_policy import PairPolicy
 from ..engine.policy import FittedPolicy
 from ..evaluation.intervals import check_level
 from .contest import Picks
+from .evaluate import held_part
 from .fit import Fit as Fit
 from .judging import Judge, picks_on, pooled
 from .pair_search import search_pairs
 from .search import Finalists, search
+
+if TYPE_CHECKING:
+    from offpolicy_nb.data.stream import Stream
 
 # %% ../../nbs/internals/68_learn.ipynb #f16ef145
 MIN_UNITS, MIN_PART = 20, 4
@@ -174,7 +179,7 @@ def _report(
 
 # %% ../../nbs/internals/68_learn.ipynb #8e89dd72
 def learn(
-    log: Log,
+    log: "Log | Stream",
     seed: int = 0,
     *,
     holdout: float = 0.25,
@@ -198,8 +203,15 @@ def learn(
         a unit may then have rows on both sides, and only the intervals respect it.
     tree: return a tree of at most this depth, which `fit.rules` spells out.
     floor: the least probability that the policy gives each action.
+
+    A streamed log is learnt from its random sample, and scored on all its other rows.
     """
-    _check(log, holdout, seed)
+    options = {k: v for k, v in locals().items() if k not in ("log", "seed")}
+    _check(held_part(log), holdout, seed)
+    if not isinstance(log, Log):
+        from offpolicy_nb.workflow.stream_learn import learn_stream  # builds on this
+
+        return learn_stream(log, seed, **options)
     _check_size(log, holdout)
     _check_form(log, split, tree)
     check_level(level)

@@ -33,7 +33,7 @@ from ..learning.pairs import PairTask, fit_pairs
 from ..learning.pil import log_weights
 from .diagnose import conclude
 from .diagnosis import Diagnosis
-from .evaluate import _design, _restrict
+from .evaluate import design_of, restrict
 from .held_out import Entrant, scored_rows
 from .views import view_of
 
@@ -128,11 +128,11 @@ def pair_imitation_test(log: Log, seed: int = 0) -> ImitationTest:
 def diagnose_pairs(log: Log, policy: Any, seed: int) -> Diagnosis:
     """`diagnose`, for a log that needs models of (context, action) pairs."""
     view = view_of(log, seed)
-    design, entrant = _design(view.log, seed, view.logger), Entrant(view.uniform())
+    design, entrant = design_of(view.log, seed, view.logger), Entrant(view.uniform())
     if policy is not None:
         entrant = view.enter(policy, "policy", design.propensity)
     rows = scored_rows([entrant], len(log))
-    part, design, (decisions,) = _restrict(view.log, design, [entrant], rows)
+    part, design, (decisions,) = restrict(view.log, design, [entrant], rows)
     filled = view.uniform().take(slice(None) if rows is None else rows).dense() > 0
     offered = np.average(filled, axis=0, weights=part.weight)[part.action_index]
     inverse = 1 / (design.propensity * offered)

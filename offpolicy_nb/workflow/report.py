@@ -8,9 +8,9 @@ __all__ = ["MAX_LISTED", "Report", "report"]
 # %% ../../nbs/internals/69c_report.ipynb #8ea520a2
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -23,6 +23,9 @@ from .diagnosis import Finding
 from .evaluation import Evaluation, headline, remarks
 from .page import PAGE_START, render
 from .scoring import Interval
+
+if TYPE_CHECKING:
+    from offpolicy_nb.data.stream import Stream
 
 
 # %% ../../nbs/internals/69c_report.ipynb #44749a7e
@@ -149,7 +152,7 @@ def _checks(log: Log, policy: Any, seed: int) -> dict[str, Any]:
 
 # %% ../../nbs/internals/69c_report.ipynb #42e15b49
 def report(
-    log: Log,
+    log: "Log | Stream",
     policy: Any,
     evaluation: Evaluation,
     *,
@@ -164,6 +167,11 @@ def report(
     `Fit.report` adds its own `verdict`, the lifts over `rivals`, and the `candidates`
     with the `story` of how one was chosen.
     """
+    if not isinstance(log, Log):
+        from offpolicy_nb.workflow.stream_learn import held_for_report
+
+        log, policy, note = held_for_report(log, policy)
+        evaluation = replace(evaluation, notes=[*evaluation.notes, note])
     verdict = verdict or headline(evaluation)
     parts = _answer(evaluation, rivals or {}) | _checks(log, policy, seed)
     doubted = parts["problems"] or evaluation.warnings or evaluation.approximate

@@ -6,7 +6,6 @@
 __all__ = [
     "DEFAULT_ESTIMATORS",
     "ESTIMATORS",
-    "Interval",
     "betting_intervals",
     "check_threshold",
     "estimates",
@@ -14,6 +13,7 @@ __all__ = [
     "keep_inside",
     "likelihood_intervals",
     "refuse_leakage",
+    "target_of",
     "threshold_for",
     "totals",
 ]
@@ -37,7 +37,6 @@ from offpolicy_nb.evaluation.intervals import (
 from ..core.arrays import Floats, chunks
 from ..core.errors import LogError
 from ..core.log import Log
-from ..core.propensities import effective_draws
 from ..evaluation import estimators as formulas
 from ..evaluation.betting import betting_interval, weights_too_large
 from ..evaluation.clipping import choose_threshold, clipped_dr_terms
@@ -46,6 +45,8 @@ from ..evaluation.propensity_models import allow_for_fitting
 from ..evaluation.reduction import Reduced
 from ..evaluation.switch import switch_dr_terms
 from ..evaluation.switches import SWITCHES
+from .evidence import Interval as Interval
+from .evidence import Side
 
 # %% ../../nbs/internals/61_scoring.ipynb #bc01162c
 ESTIMATORS: dict[str, Callable[[Rows[Floats], float], Terms[Floats]]] = {
@@ -86,12 +87,11 @@ def check_threshold(threshold: Any) -> None:
 
 
 # %% ../../nbs/internals/61_scoring.ipynb #39bb8143
-def threshold_for(policy: Reduced, log: Log, threshold: float | str) -> float:
+def threshold_for(side: Side, threshold: float | str) -> float:
     """The cap on weights: the one given, or else one for this policy and log."""
     if not isinstance(threshold, str):
         return float(threshold)
-    draws = effective_draws(len(log), log.weight, None)
-    return choose_threshold(draws, policy.overlap.profile)
+    return choose_threshold(side.sums.draws, side.overlap.profile)
 
 
 # %% ../../nbs/internals/61_scoring.ipynb #557f362b
@@ -119,13 +119,15 @@ def estimates(
 
 
 # %% ../../nbs/internals/61_scoring.ipynb #ddc8d90d
-def refuse_leakage(policy: Reduced, log: Log, name: str) -> None:
-    """Raise if the weights are too large to have come from an honest log and policy."""
-    w = policy.rows.w
-    if weights_too_large(w, weight=log.weight, unit=log.unit):
+def refuse_leakage(w: Floats, mean: float, name: str, **rows: Any) -> None:
+    """Raise if the weights are too large to have come from an honest log and policy.
+
+    `rows` describes them to `weights_too_large`, and `mean` is their average.
+    """
+    if weights_too_large(w, **rows):
         raise LogError(
             f"The {name}'s importance weights average "
-            f"{np.average(w, weights=log.weight):.3g}, but sound ones average at most "
+            f"{mean:.3g}, but sound ones average at most "
             f"1. Either the {name} was fitted on these rows (score it on others, or "
             "pass the learner unfitted to have it cross-fitted), or the propensities "
             "are wrong."
@@ -133,10 +135,8 @@ def refuse_leakage(policy: Reduced, log: Log, name: str) -> None:
 
 
 # %% ../../nbs/internals/61_scoring.ipynb #a342aeb6
-Interval = tuple[float, float]
-
-
-def _target(policy: Reduced, modelled: bool) -> Target:
+def target_of(policy: Reduced, modelled: bool) -> Target:
+    """The policy as the interval code takes it, with or without the reward model."""
     o, d = policy.overlap, policy.d_reached if modelled else None
     return Target(policy.rows.w, d, o.max_weight, o.min_weight, o.unsupported, o.tail)
 
@@ -147,10 +147,10 @@ def likelihood_intervals(
     """Empirical-likelihood intervals for the value and for the paired lift."""
     r, q = log.reward, policies[0].rows.q
     modelled = bool(np.ptp(q) or np.ptp(policies[0].rows.d))  # a constant adds nothing
-    target, baseline = _target(policies[0], modelled), None
+    target, baseline = target_of(policies[0], modelled), None
     if len(policies) > 1:
         same = policies[1] is policies[0]
-        baseline = target if same else _target(policies[1], modelled)
+        baseline = target if same else target_of(policies[1], modelled)
     options: dict[str, Any] = {"level": level, "weight": log.weight, "unit": log.unit}
     options |= {"reward_range": log.reward_range or assumed_range(r), "memo": memo}
     value = value_interval(target, r, q, **options)
