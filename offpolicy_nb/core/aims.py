@@ -36,13 +36,16 @@ def _read_costs(cost: Any, actions: list[Label]) -> list[tuple[Label, float]]:
 
 
 # %% ../../nbs/internals/18_aims.ipynb #63ec3777
+def _spread(ends: tuple[float, float], shift: Floats) -> tuple[float, float]:
+    return float(ends[0] + shift.min()), float(ends[1] + shift.max())
+
+
 def _restated(log: Log, shift: Floats, sign: float) -> Log:
     """The same rows, with `sign * (reward + shift[action])` for a reward."""
     other = log.take(slice(None))
     other.reward = sign * (log.reward + shift[log.action_index]) + 0.0
     if log.reward_range is not None:
-        ends = log.reward_range[0] + shift.min(), log.reward_range[1] + shift.max()
-        low, high = sorted(float(sign * end) for end in ends)
+        low, high = sorted(sign * end for end in _spread(log.reward_range, shift))
         other.reward_range = low, high
     return other
 
@@ -71,6 +74,14 @@ class Aim:
         costs = dict(self.costs)
         return np.array([-self.sign * costs.get(label, 0.0) for label in actions])
 
+    def reach(
+        self, ends: tuple[float, float], actions: list[Label]
+    ) -> tuple[float, float]:
+        """What net rewards can be, if those that were logged lie between `ends`."""
+        if not self.costs or ends[0] == ends[1]:  # equal rewards reveal no range
+            return ends
+        return _spread(ends, self.shift(actions))
+
     def net(self, log: Log) -> Log:
         """The log with costs counted, in the reward's own units."""
         return _restated(log, self.shift(log.actions), 1) if self.costs else log
@@ -80,6 +91,15 @@ class Aim:
         if self == Aim():
             return log
         return _restated(log, self.shift(log.actions), self.sign)
+
+    def as_logged(self, gains: Any, actions: list[Label]) -> Any:
+        """A dense or sparse (n, K) table of gains, as rewards before any costs."""
+        table, shift = self.sign * gains, self.shift(actions)
+        if not hasattr(table, "tocsr"):
+            return table - shift
+        table = table.tocsr()
+        table.data = table.data - shift[table.indices]
+        return table
 
 
 # %% ../../nbs/internals/18_aims.ipynb #171f5954

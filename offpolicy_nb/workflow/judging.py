@@ -121,11 +121,13 @@ class Judge:
         self, policy: Ints, baseline: Ints | None = None, returned: bool = False
     ) -> Evaluation:
         """Picks against others or the logger; `returned` if they are the policy's."""
-        log = self.aim.net(self.log).take(self.picks.rows)
+        log = self.log.take(self.picks.rows)
         ev = evaluate(
             log,
             _exploring(policy, log, self.explore),
-            self.aim.sign * self.picks.rewards,
+            self.aim.as_logged(self.picks.rewards, log.actions),
+            cost=dict(self.aim.costs),
+            minimise=self.aim.minimise,
             level=cross_fitted_level(self.level) if self.cross_fitted else self.level,
             seed=self.seed,
             baseline=None
@@ -133,6 +135,6 @@ class Judge:
             else _exploring(baseline, log, self.explore),
         )
         open_ones = [text for text in ev.assumptions if "fitted on" not in text]
-        ev = replace(ev, assumptions=open_ones, level=self.level, aim=self.aim)
+        ev = replace(ev, assumptions=open_ones, level=self.level)
         room = (1 - self.explore) * self.picks.headroom * returned
-        return with_headroom(ev, room, log.reward_range)
+        return with_headroom(ev, room, self.aim.net(log).reward_range)
