@@ -6,6 +6,7 @@
 __all__ = [
     "MAX_CURVED_CELLS",
     "allow_for_fitting",
+    "around_dr",
     "estimate_propensities",
     "fit_pool",
     "propensity_floor",
@@ -148,17 +149,31 @@ def propensity_floor(n: int, n_actions: int) -> float:
 
 
 # %% ../../nbs/internals/44_logger_model.ipynb #881698da
-def allow_for_fitting(
-    interval: tuple[float, float], rows: list[Rows[Floats]], log: Log, level: float
+def around_dr(
+    interval: tuple[float, float],
+    rows: list[Rows[Floats]],
+    log: Log,
+    errors: float,
+    bias: float = 0.0,
 ) -> tuple[float, float]:
-    """A wider interval for one policy's value, or for the first's less the second's."""
+    """`interval`, widened to hold DR give or take some standard errors and a bias.
+
+    It is for one policy's value, or for the first's less the second's.
+    """
     terms = [dr_terms(s).term for s in rows]
     y = terms[0] - terms[1] if len(rows) > 1 else terms[0]
     size, total = unit_totals(y[None], log.weight, log.unit)
     centre = total.sum() / size.sum()
     noise = np.linalg.norm(total - centre * size) / size.sum()
-    bias = sum(abs(np.average(s.w * (s.r - s.q), weights=log.weight)) for s in rows) / 2
-    reach, (low, high) = ndtri((1 + level) / 2) * noise + bias, log.bounds
+    reach, (low, high) = errors * noise + bias, log.bounds
     limits = (low - high, high - low) if len(rows) > 1 else (low, high)
     lower, upper = np.clip([centre - reach, centre + reach], *limits)
     return min(interval[0], float(lower)), max(interval[1], float(upper))
+
+
+def allow_for_fitting(
+    interval: tuple[float, float], rows: list[Rows[Floats]], log: Log, level: float
+) -> tuple[float, float]:
+    """A wider interval, for weights that were estimated."""
+    bias = sum(abs(np.average(s.w * (s.r - s.q), weights=log.weight)) for s in rows) / 2
+    return around_dr(interval, rows, log, ndtri((1 + level) / 2), bias)
