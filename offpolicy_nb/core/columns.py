@@ -12,11 +12,13 @@ __all__ = [
     "read_time",
     "read_unit",
     "read_weight",
+    "require_same_order",
     "take_rows",
 ]
 
 # %% ../../nbs/internals/05_columns.ipynb #522bec09
-from itertools import chain
+from itertools import chain, pairwise
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -69,6 +71,22 @@ def read_features(values: Any, n: int, name: str) -> Any:
 
 
 # %% ../../nbs/internals/05_columns.ipynb #265ca004
+def require_same_order(**given: Any) -> None:
+    """Refuse pandas inputs whose indexes say that they hold one set of rows, reordered."""
+    indexes = {
+        name: values.index
+        for name, values in given.items()
+        if isinstance(values, pd.Series | pd.DataFrame)
+    }
+    for (one, a), (other, b) in pairwise(indexes.items()):
+        if len(a) == len(b) and not a.equals(b) and a.is_unique and set(a) == set(b):
+            raise LogError(
+                f"{one} and {other} have the same index in different orders, but rows "
+                f"are matched by position. Reorder {other} with `.loc`, or if the "
+                "positions are right, pass it as `.to_numpy()`."
+            )
+
+
 def take_rows(table: Any, rows: Any) -> Any:
     """Rows of a data frame, array or sparse matrix by position; None stays None."""
     if table is None:
@@ -90,6 +108,8 @@ def read_actions(action: Any, actions: Any) -> tuple[Ints, list[Label]]:
         raise LogError(f"The log has no rows: {name} is empty.")
     if actions is None:
         ordered = sort_labels(labels)
+    elif not np.iterable(actions):
+        raise LogError(f"actions must list the labels, but is {actions!r}.")
     else:
         places, ordered = distinct(list(actions), "actions")
         require(places == np.arange(len(places)), actions, "actions", "must not repeat")
@@ -121,8 +141,10 @@ def read_floor(given: float | None, logged: Floats | None) -> float | None:
     """The least probability that the logger gives any action, if stated."""
     if given is None:
         return None
-    if not 0 < given <= 0.5:
-        raise LogError(f"min_propensity must be above 0 and at most 0.5, not {given}.")
+    if not (isinstance(given, Real) and 0 < float(given) <= 0.5):
+        raise LogError(
+            f"min_propensity must be above 0 and at most 0.5, not {given!r}."
+        )
     if logged is not None:
         rule = f"must be at least min_propensity ({given:g})"
         require(logged >= given * (1 - 1e-4), logged, "propensity", rule)

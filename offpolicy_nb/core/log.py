@@ -50,6 +50,9 @@ class Log:
         candidates: Any = None,
         action_features: Any = None,
     ) -> None:
+        rows = {"context": context, "action": action, "reward": reward, "unit": unit}
+        rows |= {"weight": weight, "time": time, "candidates": candidates}
+        columns.require_same_order(**rows, propensity=propensity)
         actions = columns.catalogue(candidates) if actions is None else actions
         self.action_index, self.actions = columns.read_actions(action, actions)
         n, name = len(self), column_name(reward, "reward")

@@ -96,6 +96,10 @@ class Rounds(Protocol):
 def _from_values(values: Any, n: int, actions: list[Label], name: str) -> Decisions:
     """Decisions from a mapping, one label, (n,) labels or (n, K) probabilities."""
     k, name = len(actions), column_name(values, name)
+    if isinstance(values, tuple) and any(
+        values == a for a in actions if type(a) is tuple
+    ):
+        return Decisions(k, chosen=np.broadcast_to(actions.index(values), n))
     if isinstance(values, Mapping):
         values = np.broadcast_to(per_action(values, actions, name), (n, k))
     shape = getattr(values, "shape", None) or as_array(values, name).shape
@@ -145,7 +149,12 @@ def decide(policy: Any, rounds: Rounds, name: str = "policy") -> Decisions:
         return policy
     context = np.empty((n, 0)) if rounds.context is None else rounds.context
     if hasattr(policy, "predict_proba") or hasattr(policy, "predict"):
-        policy = _ask(policy, context, actions, name)
+        try:
+            policy = _ask(policy, context, actions, name)
+        except LogError:
+            raise
+        except ValueError as error:
+            raise LogError(f"{name} cannot use the log's context: {error}") from error
     elif callable(policy):
         policy = policy(context)
     return _from_values(policy, n, actions, name)
