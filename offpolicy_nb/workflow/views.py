@@ -11,13 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.arrays import Floats, require_distributions
+from offpolicy_nb.evaluation.reward_models import (
+    fit_per_action,
+    fold_rows,
+    reward_blocks,
+)
+
+from ..core.aims import Aim
+from ..core.arrays import Floats, Ints, require_distributions
+from ..core.columns import take_rows
 from ..core.log import Log
 from ..core.policy import Decisions, decide
 from ..core.slots import MAX_DENSE_COLUMNS, needs_slots, over_slots
 from ..evaluation.auto_model import Sample
 from ..evaluation.propensity_models import estimate_propensities
-from ..evaluation.reward_models import fit_per_action, fold_rows
+from ..evaluation.reduction import Blocks
 from .held_out import Entrant, enter, is_unfitted
 
 if TYPE_CHECKING:
@@ -91,6 +99,19 @@ class View:
 
         return as_rewards(self.task, fit_rewards(self.task).held_out)
 
+    def shifts(self, aim: Aim) -> Floats:
+        """What costs add to the reward of each action in each row of `log`."""
+        shape = len(self.log), self.log.n_actions
+        return np.broadcast_to(aim.shift(self.log.actions), shape)
+
+    def predictions(self, model: Any, aim: Aim, rows: Ints | None) -> Blocks:
+        """Net rewards for `rows`. Costs are known, so they are added and not learnt."""
+        blocks = reward_blocks(self.log, self.rewards(model), self.seed, rows)
+        if not aim.costs:
+            return blocks
+        shifts = take_rows(self.shifts(aim), slice(None) if rows is None else rows)
+        return ((block, q + shifts[block]) for block, q in blocks)
+
 
 # %% ../../nbs/internals/56_views.ipynb #e14755fd
 class SlotView(View):
@@ -131,6 +152,9 @@ class SlotView(View):
         if isinstance(model, str | type) or not hasattr(model, "__len__"):
             return super().rewards(model)
         return self.slots.gather(model, self.source.actions, "reward_model")
+
+    def shifts(self, aim: Aim) -> Floats:
+        return aim.shift(self.source.actions)[self.slots.items] * self.slots.filled
 
 
 def view_of(log: Log, seed: int = 0) -> View:
