@@ -19,6 +19,12 @@ from .evidence import Evidence, Interval
 FEW_ROWS = 30
 
 
+def _falls_short(sums: WeightSums, found: Evidence) -> bool:
+    """Whether the weights miss much of the policy, beyond what is known to be lost."""
+    noise, due = 3 * sqrt(sums.variance / found.draws), 1 - sums.unsupported
+    return sums.mean < 0.8 * due and sums.mean + noise < due
+
+
 def _overlap_warnings(sums: WeightSums, name: str, found: Evidence) -> Iterator[str]:
     lost, mean, rows = sums.unsupported, sums.mean, sums.effective
     logged = found.least_propensity is not None
@@ -30,7 +36,7 @@ def _overlap_warnings(sums: WeightSums, name: str, found: Evidence) -> Iterator[
             "in that context. The log cannot tell what they earn: the estimate leans "
             "on the reward model there, and the interval allows any reward."
         )
-    if mean < 0.8 * (1 - lost) and mean + noise < 1 - lost:
+    if _falls_short(sums, found):
         yield (
             f"The {name}'s weights average {mean:.2g} instead of {1 - lost:.2g}. It "
             "favours actions that the log hardly shows, or the propensities are wrong."
@@ -75,6 +81,8 @@ def _causes(ev: Evaluation, found: Evidence) -> Iterator[str]:
         rows = sums.effective
         if sums.unsupported * (high - low) > width / 4 or not rows:
             yield f"it cannot tell what the {name}'s unlogged choices earn"
+        elif _falls_short(sums, found):
+            yield f"the log hardly shows many of the {name}'s choices"
         elif rows < min(ev.n / 10, 1000):
             yield f"only about {rows:,.0f} rows are informative about the {name}"
     for usual in found.rewards.ends:

@@ -6,6 +6,7 @@
 __all__ = [
     "DEFAULT_ESTIMATORS",
     "ESTIMATORS",
+    "FEW_UNITS",
     "betting_intervals",
     "check_threshold",
     "estimates",
@@ -25,6 +26,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from offpolicy_nb.evaluation.intervals import (
     Memo,
@@ -37,11 +39,12 @@ from offpolicy_nb.evaluation.intervals import (
 from ..core.arrays import Floats, chunks
 from ..core.errors import LogError
 from ..core.log import Log
+from ..core.propensities import effective_draws
 from ..evaluation import estimators as formulas
 from ..evaluation.betting import betting_interval, weights_too_large
 from ..evaluation.clipping import choose_threshold, clipped_dr_terms
 from ..evaluation.estimators import Rows, Terms
-from ..evaluation.propensity_models import allow_for_fitting
+from ..evaluation.propensity_models import allow_for_fitting, around_dr
 from ..evaluation.reduction import Reduced
 from ..evaluation.switch import switch_dr_terms
 from ..evaluation.switches import SWITCHES
@@ -141,6 +144,24 @@ def target_of(policy: Reduced, modelled: bool) -> Target:
     return Target(policy.rows.w, d, o.max_weight, o.min_weight, o.unsupported, o.tail)
 
 
+FEW_UNITS = 50
+
+
+def _allowed_for(
+    interval: Interval, rows: list[Rows[Floats]], log: Log, level: float
+) -> Interval:
+    """The interval, widened where the likelihood supposes too much."""
+    if log.propensity is None:  # estimated weights need not balance exactly
+        interval = allow_for_fitting(interval, rows, log, level)
+    units = inf if log.unit is None else effective_draws(len(log), log.weight, log.unit)
+    if units >= FEW_UNITS:
+        return interval
+    # The likelihood hardly looks beyond the units' own means. Student's interval does.
+    spare = max(units - 1, 0.1)
+    errors = stdtrit(spare, (1 + level) / 2) * (units / spare) ** 0.5
+    return around_dr(interval, rows, log, errors, inf if units < 1.1 else 0.0)
+
+
 def likelihood_intervals(
     policies: list[Reduced], log: Log, level: float, memo: Memo | None = None
 ) -> tuple[Interval, Interval]:
@@ -155,13 +176,12 @@ def likelihood_intervals(
     options |= {"reward_range": log.reward_range or assumed_range(r), "memo": memo}
     value = value_interval(target, r, q, **options)
     lift = lift_interval(target, baseline, r, q, **options)
-    if log.propensity is not None:
+    if log.propensity is not None and log.unit is None:
         return value, lift
-    # Estimated weights need not balance exactly, as the likelihood supposes.
     rows = [p.rows for p in policies] + [formulas.Rows(np.ones(len(r)), r, r, r)]
     if baseline is not target:
-        lift = allow_for_fitting(lift, rows[:2], log, level)
-    return allow_for_fitting(value, rows[:1], log, level), lift
+        lift = _allowed_for(lift, rows[:2], log, level)
+    return _allowed_for(value, rows[:1], log, level), lift
 
 
 # %% ../../nbs/internals/61_scoring.ipynb #614deeeb
