@@ -130,10 +130,29 @@ def as_column(values: Any, n: int, name: str) -> Floats:
 
 
 # %% ../../nbs/internals/02_arrays.ipynb #76e1c6f1
+def _by_label(table: pd.DataFrame, actions: list[Label], name: str) -> pd.DataFrame:
+    """Columns that are named after the actions, in their order. Others stay put."""
+    if set(table.columns) == set(actions) and table.columns.is_unique:
+        return table.iloc[:, table.columns.get_indexer(actions)]
+    if table.shape[1] != len(actions) or list(table) == list(range(len(actions))):
+        return table
+    names, labels = [*map(str, table.columns)], [*map(str, actions)]
+    known = set(labels)
+    if set(names) == known and len(known) == len(labels):
+        return table.iloc[:, pd.Index(names).get_indexer(labels)]
+    if any(a != b and a in known for a, b in zip(names, labels, strict=True)):
+        stray = next((a for a in names if a not in known), names[0])
+        raise LogError(
+            f"{name} has columns that are named after actions, so each must name a "
+            f"different one. Check {stray!r}."
+        )
+    return table
+
+
 def as_table(values: Any, n: int, actions: list[Label], name: str) -> Floats:
     """An (n, K) table of numbers, with its columns in the order of `actions`."""
-    if isinstance(values, pd.DataFrame) and set(values.columns) == set(actions):
-        values = values.iloc[:, values.columns.get_indexer(actions)]
+    if isinstance(values, pd.DataFrame):
+        values = _by_label(values, actions, name)
     table = as_floats(values, name)
     if table.ndim != 2 or table.shape[1] != len(actions):
         raise LogError(

@@ -72,7 +72,7 @@ def read_features(values: Any, n: int, name: str) -> Any:
 
 # %% ../../nbs/internals/05_columns.ipynb #265ca004
 def require_same_order(**given: Any) -> None:
-    """Refuse pandas inputs whose indexes say that they hold one set of rows, reordered."""
+    """Refuse pandas inputs whose indexes show one set of rows in two orders."""
     indexes = {
         name: values.index
         for name, values in given.items()

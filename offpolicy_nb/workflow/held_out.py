@@ -33,6 +33,7 @@ from ..core.columns import take_rows
 from ..core.errors import LogError
 from ..core.log import Log
 from ..core.policy import Decisions, decide
+from ..core.results import Result
 from ..evaluation.auto_model import Sample
 
 
@@ -41,6 +42,8 @@ def is_unfitted(policy: Any) -> bool:
     """Whether `policy` is a scikit-learn estimator that has not been fitted."""
     if not (hasattr(policy, "get_params") and hasattr(policy, "fit")):
         return False
+    if isinstance(policy, type):
+        raise LogError(f"Give a learner, not its class: write {policy.__name__}().")
     from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import check_is_fitted
 
@@ -119,8 +122,11 @@ def enter(
         raise LogError(
             f"{name} is None. Give a label, probabilities or a fitted model."
         )
+    if isinstance(policy, Result):
+        raise LogError(f"{name} is a whole result. From `learn`, pass its `.policy`.")
     decisions = ask(policy, log, name)
-    unseen = policy.unseen_rows(log) if hasattr(policy, "unseen_rows") else None
+    owner = getattr(policy, "__self__", policy)  # `policy.predict` knows the same rows
+    unseen = owner.unseen_rows(log) if hasattr(owner, "unseen_rows") else None
     if unseen is not None:
         note = (
             f"The {name} was fitted on {len(log) - len(unseen):,} rows, left out here."
