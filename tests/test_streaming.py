@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 import offpolicy_nb as op
 from offpolicy_nb.cli import inputs
 from offpolicy_nb.cli.main import main
-from offpolicy_nb.data import passes
+from offpolicy_nb.data import delimited, passes
 from offpolicy_nb.evaluation import bins, summaries
 from offpolicy_nb.workflow import sample_model
 
@@ -148,6 +148,22 @@ def test_files_that_are_sorted_by_action(table, tmp_path, suffix):
     assert_agree(op.evaluate(log, rows["new"], None), op.evaluate(stream, "new", None))
 
 
+@pytest.mark.parametrize("note", ["plain", "two\nlines", 'a "quote"'])
+def test_a_csv_file_that_turns_irregular_midway(table, tmp_path, monkeypatch, note):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 20_000)
+    rows, path = (
+        table[["arm", "click", "p"]][:5000].assign(note="x"),
+        tmp_path / "a.csv",
+    )
+    rows.loc[3000, "note"] = note
+    rows.to_csv(path, index=False)
+    log, stream = both(path, features="note")
+    assert (len(stream), stream.sample.origin[0]) == (5000, log.fingerprint)
+    path.write_text(path.read_text() + "a,1\n")
+    with pytest.raises(op.LogError, match=r"line 500\d has fewer cells"):
+        op.read_log(path, action="arm", reward="click", features=[], stream=True)
+
+
 def test_the_sample_is_random_and_does_not_depend_on_the_files(table, tmp_path):
     rows = table[["arm", "click", "p"]]
     places = both(rows)[1].sample.origin[1]
@@ -174,7 +190,9 @@ def test_a_model_from_the_sample_narrows_the_interval(table, model, monkeypatch)
     assert ("linear" in " ".join(ev.notes)) == (model == "linear")
 
 
-@pytest.mark.parametrize("columns", [{}, {"propensity": MU, "weight": "v"}, COIN])
+@pytest.mark.parametrize(
+    "columns", [{}, {"propensity": MU, "weight": "v"}, {**COIN, "weight": "v"}]
+)
 def test_diagnoses_agree(table, columns):
     log, stream = both(table, **columns)
     held, streamed = op.diagnose(log, table["new"]), op.diagnose(stream, "new")

@@ -4,6 +4,7 @@
 
 # %% auto #0
 __all__ = [
+    "BLOCK_BYTES",
     "ENCODINGS",
     "ENCODING_ADVICE",
     "HEAD_BYTES",
@@ -12,14 +13,15 @@ __all__ = [
     "Header",
     "find_header",
     "read_regular",
+    "scan_regular",
 ]
 
 # %% ../../nbs/internals/23_delimited.ipynb #59e77889
 import csv
 import io
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -120,7 +122,7 @@ def find_header(
 
 
 # %% ../../nbs/internals/23_delimited.ipynb #13319677
-def _count_marks(path: Path) -> tuple[int, int]:
+def _count_marks(path: Path | pa.Buffer) -> tuple[int, int]:
     """The numbers of quotes and of lines, not counting blank lines at the end."""
     quotes, breaks, tail = 0, 0, b""
     with pa.input_stream(path) as stream:
@@ -132,7 +134,7 @@ def _count_marks(path: Path) -> tuple[int, int]:
     return quotes, breaks + 1 - tail[len(tail.rstrip(b"\r\n")) :].count(b"\n")
 
 
-def _is_sound(table: pa.Table, path: Path, header: Header) -> bool:
+def _is_sound(table: pa.Table, path: Path | pa.Buffer, header: Header) -> bool:
     """Whether no row is blank, and no quote can have been misread."""
     if all(
         c.null_count or pc.any(pc.starts_with(c, " ")).as_py() for c in table.columns
@@ -143,12 +145,14 @@ def _is_sound(table: pa.Table, path: Path, header: Header) -> bool:
         return True
     texts = (part.buffers()[2] for column in table.columns for part in column.chunks)
     stray = any(b'"' in text.to_pybytes() for text in texts if text is not None)
-    paired = quotes % 2 == 0 and header.skip == 1  # a title may span lines in quotes
-    return paired and not stray and lines == 1 + len(table)
+    paired = quotes % 2 == 0 and header.skip <= 1  # a title may span lines in quotes
+    return paired and not stray and lines == header.skip + len(table)
 
 
 # %% ../../nbs/internals/23_delimited.ipynb #b9f808da
-def read_regular(path: Path, header: Header, places: list[int]) -> pa.Table | None:
+def read_regular(
+    path: Path | pa.Buffer, header: Header, places: list[int]
+) -> pa.Table | None:
     """These columns of a UTF-8 file; None unless each line is plainly one row."""
     if len(header.names) == 1 or not header.separator.isascii():
         return None
@@ -166,3 +170,20 @@ def read_regular(path: Path, header: Header, places: list[int]) -> pa.Table | No
     except pa.ArrowInvalid:
         return None
     return table if _is_sound(table, path, header) else None
+
+
+# %% ../../nbs/internals/23_delimited.ipynb #cdf650a8
+BLOCK_BYTES = 2**24
+
+
+def scan_regular(
+    path: Path, header: Header, places: list[int]
+) -> Iterator[pa.Table | None]:
+    """`read_regular` block by block. None means that the rest needs another reader."""
+    with pa.input_stream(path) as stream:
+        rest = b""
+        while block := rest + (fresh := stream.read(BLOCK_BYTES)):
+            end = block.rfind(b"\n") + 1 if fresh else len(block)
+            lines, rest = pa.py_buffer(block).slice(0, end), block[end:]
+            yield read_regular(lines, header, places) if end else None
+            header = replace(header, skip=0)

@@ -34,6 +34,7 @@ from offpolicy_nb.data.delimited import (
     Header,
     find_header,
     read_regular,
+    scan_regular,
 )
 
 from ..core.errors import LogError
@@ -218,6 +219,30 @@ def _bytes(path: Path) -> int:
 
 
 # %% ../../nbs/internals/24_tables.ipynb #96fccfb2
+def _scan_csv(
+    path: Path, header: Header, encoding: str, names: list[Any], size: int
+) -> Iterator[pd.DataFrame]:
+    done, places = 0, [*map(header.names.index, names)]
+    with _failures(path):
+        for table in (
+            scan_regular(path, header, places) if encoding == "utf-8" else [None]
+        ):
+            if table is None:
+                break
+            done += len(table)
+            yield _to_pandas(table).set_axis(names, axis=1)
+        else:
+            return
+    with _database(path) as database:
+        relation = _csv_relation(database, path, header, encoding)
+        for rows in _scanned(relation, header.names, names, size):
+            if len(rows) > done:
+                yield rows.iloc[done:].reset_index(drop=True)
+            done = max(done - len(rows), 0)
+        _check_rejects(database, path, header.separator)
+
+
+# %% ../../nbs/internals/24_tables.ipynb #7bbbf746
 def _open_csv(
     path: Path, expect: Sequence[str], separator: str | None, encoding: str
 ) -> Table:
@@ -228,10 +253,7 @@ def _open_csv(
         return _to_pandas(table).set_axis(names, axis=1)
 
     def scan(names: list[Any], size: int) -> Iterator[pd.DataFrame]:
-        with _database(path) as database:
-            rows = _csv_relation(database, path, header, encoding)
-            yield from _scanned(rows, header.names, names, size)
-            _check_rejects(database, path, header.separator)
+        return _scan_csv(path, header, encoding, names, size)
 
     return Table(header.names, load, True, scan, _bytes(path))
 

@@ -165,7 +165,11 @@ def _grid_codes(x: Floats, count: Floats | None) -> NDArray[np.int16]:
     codes = np.empty((k, n), np.int16)
     for part in parts:
         z = (root @ (x[:, part] - centre)).astype(np.float32)
-        codes[:, part] = np.rint(np.copysign(7 * np.log(1 + np.abs(z)), z))
+        steps = np.abs(z)
+        steps += 1
+        np.log(steps, out=steps)
+        steps *= 7
+        codes[:, part] = np.copysign(np.rint(steps, out=steps), z, out=steps)
     return codes
 
 
@@ -186,7 +190,7 @@ def grid_cells(
         cell += code
     if prod(sides) > max(len(cell), 500_000):
         cell = pd.factorize(cell, size_hint=10_000)[0]
-    return cell
+    return np.asarray(cell)
 
 
 # %% ../../nbs/internals/45_solver.ipynb #9691fce4

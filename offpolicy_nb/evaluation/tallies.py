@@ -16,6 +16,7 @@ from ..core.arrays import Floats, Ints
 from ..core.log import Log
 from ..core.policy import Decisions
 from .reduction import Design, survey
+from .summaries import two_sums
 
 
 # %% ../../nbs/internals/48_tallies.ipynb #d84e9065
@@ -26,18 +27,41 @@ class Moments:
     sums: Floats  # (5, G): total, total², total × size, size, size²
 
     @classmethod
-    def of(cls, z: Floats, group: Ints, n_groups: int, log: Log) -> Self:
-        """Quantity g is `z` in the rows whose `group` is g, and zero in the others."""
-        size = np.ones(len(z)) if log.weight is None else log.weight
-        total, own = z * size, size
+    def of(
+        cls,
+        z: Floats,
+        group: Ints,
+        n_groups: int,
+        log: Log,
+        count: Floats | None = None,
+    ) -> Self:
+        """Quantity g is `z` in the rows whose `group` is g, and zero in the others.
+
+        In a log without units, each row may stand for `count` identical ones.
+        """
+        size = own = log.weight  # None while every size is 1
+        total = z if size is None else z * size
         if log.unit is not None:
             pairs, pair = np.unique(log.unit * n_groups + group, return_inverse=True)
             total = np.bincount(pair, total).astype(float)
             size = np.bincount(log.unit, size).astype(float)
             own, group = size[pairs // n_groups], pairs % n_groups
-        parts = [np.bincount(group, total * f, n_groups) for f in (1, total, own)]
-        sizes = [np.full(n_groups, s) for s in (size.sum(), size @ size)]
-        return cls(np.array([*parts, *sizes]))
+        counted = total if count is None else total * count
+
+        def summed(y: Floats) -> Floats:
+            return (
+                y.sum(keepdims=True)
+                if n_groups == 1
+                else np.bincount(group, y, n_groups)
+            )
+
+        first, second = summed(counted), summed(counted * total)
+        cross = first if own is None else summed(counted * own)
+        n = len(z) if count is None else count.sum()
+        sizes = (n, n) if size is None else two_sums(size, count)
+        return cls(
+            np.array([first, second, cross, *(np.full(n_groups, s) for s in sizes)])
+        )
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.sums + other.sums)
@@ -68,8 +92,12 @@ class Moments:
 TAIL_ROWS = 3000
 
 
-def _largest(w: Floats) -> Floats:
+def _largest(w: Floats, count: Floats | None = None) -> Floats:
     """The largest weights, in descending order."""
+    if count is not None:
+        top = w.argsort()[: -TAIL_ROWS - 2 : -1]
+        ends = count[top].cumsum().clip(max=TAIL_ROWS + 1)
+        return w[top].repeat(np.diff(ends, prepend=0).astype(int))
     start = max(len(w) - TAIL_ROWS - 1, 0)
     return np.sort(np.partition(w, start)[start:])[::-1]
 
@@ -105,22 +133,28 @@ class Tally:
 
 
 # %% ../../nbs/internals/48_tallies.ipynb #8ea8f8ed
-def tally(log: Log, policy: Decisions, design: Design) -> Tally:
-    """The sums of one log, or of one part of it that holds whole units."""
+def tally(
+    log: Log, policy: Decisions, design: Design, count: Floats | None = None
+) -> Tally:
+    """The sums of one log, or of one part of it that holds whole units.
+
+    Each row stands for `count` identical ones, if that is given.
+    """
     n, k, action, p = len(log), log.n_actions, log.action_index, design.propensity
-    v = np.ones(n) if log.weight is None else log.weight
-    w = policy.at(action) / p
+    ones, w = np.ones(n), policy.at(action) / p
+    v = ones if log.weight is None else log.weight
+    mass = v if count is None else v * count
     lost = 0.0 if design.logger is None else survey(policy, design).unsupported
     return Tally(
-        rows=n,
-        weights=Moments.of(w, np.zeros(n, np.intp), 1, log),
-        square=float(np.square(v * w).sum()),
-        largest=_largest(w[v > 0]),
-        unsupported=float(np.sum(v * lost)),
+        rows=n if count is None else round(count.sum()),
+        weights=Moments.of(w, np.zeros(n, np.intp), 1, log, count),
+        square=two_sums(v * w, count)[1],
+        largest=_largest(w, count),
+        unsupported=float(np.sum(mass * lost)),
         least_propensity=float(p.min()),
-        shares=Moments.of(np.ones(n), action, k, log),
-        coverage=Moments.of(1 / p, action, k, log),
-        expected=None if log.logger is None else np.einsum("n,nk->k", v, log.logger),
+        shares=Moments.of(ones, action, k, log, count),
+        coverage=Moments.of(1 / p, action, k, log, count),
+        expected=None if log.logger is None else np.einsum("n,nk->k", mass, log.logger),
     )
 
 

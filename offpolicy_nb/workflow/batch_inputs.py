@@ -127,9 +127,17 @@ def among(places: Ints, start: int, n: int) -> slice:
 
 
 # %% ../../nbs/internals/96_batch_inputs.ipynb #8a060d7b
+def _seldom_repeat(rows: pd.DataFrame) -> bool:
+    """Whether a fifth of the rows differ. One column is often enough to show it."""
+    most = len(rows) / 5
+    return (
+        any(rows[c].nunique() > most for c in rows) or (~rows.duplicated()).sum() > most
+    )
+
+
 def _row_codes(rows: pd.DataFrame) -> tuple[Ints, int] | None:
     """A code for each distinct row, and their number; None if rows seldom repeat."""
-    if len(rows) < 4000 or rows.iloc[:4000].duplicated().mean() < 0.8:
+    if len(rows) < 4000 or _seldom_repeat(rows.iloc[:4000]):
         return None
     code, size = np.zeros(len(rows), np.intp), 1
     for _, column in rows.items():

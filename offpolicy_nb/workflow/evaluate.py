@@ -35,6 +35,7 @@ from ..core.errors import LogError
 from ..core.log import Log
 from ..core.policy import Decisions
 from ..core.propensities import effective_draws
+from ..evaluation.calibration import calibrated
 from ..evaluation.intervals import Memo, check_level
 from ..evaluation.reduction import Design, Reduced, reduce_log, survey
 from ..evaluation.reward_models import reward_blocks
@@ -297,5 +298,8 @@ def evaluate(
     policies = reduce_log(log, decisions, design, predictions, switches.watch)
     intervals = _intervals(policies, decisions, log, interval, level)
     found = _evidence(policies, log, switches, intervals)
+    if isinstance(reward_model, str) and log.propensity is not None:
+        sides = [replace(s, rows=calibrated(s.rows, log, seed)) for s in found.sides]
+        found = replace(found, sides=sides)
     about = described(entrants, reward_model)
     return conclude(found, names, threshold, interval, level, aim=aim, **about)

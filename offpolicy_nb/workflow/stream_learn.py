@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from offpolicy_nb.workflow.batch_inputs import (
@@ -56,12 +57,12 @@ def on_sample(policy: Any, stream: Stream) -> Any:
 
 # %% ../../nbs/internals/98_stream_learn.ipynb #1261a354
 def _tally(batcher: Batcher, rows: pd.DataFrame, start: int) -> Tally | None:
-    rows, places, _ = batcher.select(rows, start)
+    rows, places, count = batcher.select(rows, start, apart=np.empty(0, np.intp))
     with renumbered(places):
-        batch = batcher.batch(rows, places, None)
+        batch = batcher.batch(rows, places, count)
     if batch is None:
         return None
-    return tally(batch.log, batch.decisions[0], design_of(batch.log, 0))
+    return tally(batch.log, batch.decisions[0], design_of(batch.log, 0), batch.count)
 
 
 # %% ../../nbs/internals/98_stream_learn.ipynb #29dae5c8
