@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import offpolicy_nb as op
+from offpolicy_nb.core.problems import classification_problem, epsilon_greedy
 from offpolicy_nb.evaluation.propensity_models import estimate_propensities
 from offpolicy_nb.evaluation.reward_models import cross_fit_rewards
 
@@ -108,3 +109,14 @@ def test_a_classifier_cannot_model_continuous_rewards():
     x = normal(200, 2)
     with pytest.raises(op.LogError, match="Use a regressor"):
         cross_fit_rewards(logged(x, x, noise=1), LogisticRegression())
+
+
+def test_a_policy_that_knows_more_than_the_model_is_not_underrated():
+    """The features are useless; the policy is right where the logger rarely goes."""
+    rng, n = np.random.default_rng(0), 2000
+    label = rng.integers(10, size=n)
+    logger = epsilon_greedy((label + 1) % 10, 10, 0.1)
+    log = classification_problem(rng.normal(size=(n, 2)), label, logger).sample().log
+    uncalibrated = op.evaluate(log, label, cross_fit_rewards(log))
+    assert uncalibrated.estimates["dm"] < 0.1
+    assert op.evaluate(log, label).estimates["dm"] > 0.85  # 20 matches, 1 of shrinkage

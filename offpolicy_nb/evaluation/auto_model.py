@@ -4,6 +4,8 @@
 
 # %% auto #0
 __all__ = [
+    "MAX_RIVAL_ROWS",
+    "MAX_RIVAL_WORK",
     "MAX_TREE_ACTIONS",
     "MAX_WIDTH",
     "MIN_FEATURE_ROWS",
@@ -12,6 +14,7 @@ __all__ = [
     "Table",
     "action_means",
     "bases",
+    "best_share",
     "can_learn",
     "fit_auto",
     "fit_link",
@@ -20,6 +23,7 @@ __all__ = [
     "fit_stages",
     "fit_trees",
     "tree_inputs",
+    "with_rivals",
 ]
 
 # %% ../../nbs/internals/42_reward_model.ipynb #258c1a55
@@ -30,6 +34,7 @@ import numpy as np
 
 from ..core.arrays import Floats, Ints
 from .ridge import grouped_ridge, helps
+from .rivals import fit_rivals
 
 # %% ../../nbs/internals/42_reward_model.ipynb #75414c7e
 Table = Callable[[Floats], Floats]
@@ -128,14 +133,50 @@ def fit_link(score: Floats, s: Sample) -> Table:
 
 
 # %% ../../nbs/internals/42_reward_model.ipynb #49503972
+def best_share(first: Floats, second: Floats, s: Sample) -> float:
+    """How much of `second` the best mix of two held-out predictions holds."""
+    gap = second - first
+    return float(np.clip((s.v * gap) @ (s.y - first) / (s.v @ gap**2 + 1e-12), 0, 1))
+
+
+# %% ../../nbs/internals/42_reward_model.ipynb #cbb79814
 def fit_smooth(s: Sample, seed: int) -> tuple[Table, Floats]:
     """The linked blend of both ridge models, with its held-out predictions."""
     (linear, first), (kernel, second) = (fit_ridge(s, b) for b in bases(s.x, seed))
-    gap = second - first
-    share = np.clip((s.v * gap) @ (s.y - first) / (s.v @ gap**2 + 1e-12), 0, 1)
-    score = first + share * gap
+    share = best_share(first, second, s)
+    score = first + share * (second - first)
     link = fit_link(score, s)
     return lambda x: link((1 - share) * linear(x) + share * kernel(x)), link(score)
+
+
+# %% ../../nbs/internals/42_reward_model.ipynb #dc9b8873
+MAX_RIVAL_ROWS, MAX_RIVAL_WORK = 5000, 5_000_000
+
+
+def with_rivals(s: Sample, table: Table, held_out: Floats) -> tuple[Table, Floats]:
+    """A model and its held-out predictions, blended with competing actions."""
+    levels, n = np.unique(s.y), len(s.y)
+    third = (
+        np.unique(np.arange(n) if s.unit is None else s.unit, return_inverse=True)[1]
+        % 3
+    )
+    large = n > MAX_RIVAL_ROWS or s.x.size * s.n_actions > MAX_RIVAL_WORK
+    if large or len(levels) != 2 or third.max() < 2:
+        return table, held_out
+    (low, high), won, chance, fits = levels, 1.0 * (s.y == levels[1]), np.empty(n), []
+    for aside in third == np.arange(3)[:, None]:
+        fits.append(fit_rivals(*(z[~aside] for z in (s.x, s.a, won, s.v)), s.n_actions))
+        chance[aside] = fits[-1](s.x[aside])[np.arange(aside.sum()), s.a[aside]]
+    rival = low + (high - low) * chance
+    share = best_share(held_out, rival, s)
+    if not helps(s.y - held_out, share * (rival - held_out), s.v, s.unit):
+        return table, held_out
+
+    def blend(x: Floats) -> Floats:
+        theirs = low + (high - low) * np.mean([fit(x) for fit in fits], axis=0)
+        return np.asarray((1 - share) * table(x) + share * theirs)
+
+    return blend, held_out + share * (rival - held_out)
 
 
 # %% ../../nbs/internals/42_reward_model.ipynb #697a0645
@@ -188,7 +229,7 @@ def can_learn(s: Sample) -> bool:
 
 def fit_stages(s: Sample, seed: int) -> Table:
     """The smooth model, plus trees if there are enough rows and they help."""
-    smooth, held_out = fit_smooth(s, seed)
+    smooth, held_out = with_rivals(s, *fit_smooth(s, seed))
     if len(s.y) < MIN_TREE_ROWS:
         return smooth
     trees = fit_trees(replace(s, y=s.y - held_out), seed)

@@ -28,7 +28,7 @@ from offpolicy_nb.evaluation.propensity_models import (
     propensity_floor,
 )
 
-from ..core.aims import Aim, net_predictions
+from ..core.aims import Aim
 from ..core.arrays import Floats, Ints, Label
 from ..core.columns import take_rows
 from ..core.errors import LogError
@@ -36,9 +36,8 @@ from ..core.log import Log
 from ..core.policy import Decisions
 from ..core.propensities import effective_draws
 from ..evaluation.calibration import calibrated
-from ..evaluation.intervals import Memo, check_level
+from ..evaluation.intervals import Memo, assumed_range, check_level
 from ..evaluation.reduction import Design, Reduced, reduce_log, survey
-from ..evaluation.reward_models import reward_blocks
 from ..evaluation.summaries import Rewards, WeightSums
 from ..evaluation.switches import Switches, default_switches
 from . import scoring
@@ -164,7 +163,10 @@ def conclude(
         ev.interval, ev.lift_interval = found.intervals(None)
         ev.value = scoring.keep_inside(ev.value, ev.interval)
         ev.lift = scoring.keep_inside(ev.value - ev.baseline_value, ev.lift_interval)
-    if interval == "auto" and ev.max_weight == inf and not ev.approximate:
+    possible = (
+        found.least_propensity or 1
+    ) <= 0.5  # as a floor for two actions or more
+    if interval == "auto" and ev.max_weight == inf and possible:
         ev.floor = found.least_propensity
         ev.floor_interval, ev.floor_lift_interval = found.intervals(ev.floor)
     return explain(ev, found)
@@ -284,20 +286,25 @@ def evaluate(
 
         options = reward_model, estimators, threshold, interval, level, seed
         return evaluate_stream(log, given, *options, aim)
-    reward_model = net_predictions(reward_model, aim, log.actions)
-    view = view_of(aim.net(log), seed)
-    entry = view_of(aim.gains(log), seed) if aim.minimise else view  # learners maximise
-    log = view.log
+    view = view_of(log, seed)
+    entry = view if aim == Aim() else view_of(aim.gains(log), seed)  # for learners
+    log = view_of(aim.net(log)).log if aim.costs else view.log
     names = scoring.estimator_names(estimators, default_switches(log))
     design = design_of(log, seed, view.logger)
     entrants = [entry.enter(p, name, design.propensity) for name, p in given.items()]
     rows = scored_rows(entrants, len(log))
-    predictions = reward_blocks(log, view.rewards(reward_model), seed, rows)
+    predictions = view.predictions(reward_model, aim, rows)
     log, design, decisions = restrict(log, design, entrants, rows)
     switches = Switches(names, threshold, log, decisions[0], design)
     policies = reduce_log(log, decisions, design, predictions, switches.watch)
-    intervals = _intervals(policies, decisions, log, interval, level)
+    logged = view.log.reward if rows is None else view.log.reward[rows]
+    ranged = log
+    if aim.costs and log.reward_range is None and interval == "auto":
+        ranged = log.take(slice(None))
+        ranged.reward_range = aim.reach(assumed_range(logged), view.source.actions)
+    intervals = _intervals(policies, decisions, ranged, interval, level)
     found = _evidence(policies, log, switches, intervals)
+    found = replace(found, rewards=Rewards(logged))
     if isinstance(reward_model, str) and log.propensity is not None:
         sides = [replace(s, rows=calibrated(s.rows, log, seed)) for s in found.sides]
         found = replace(found, sides=sides)

@@ -20,7 +20,6 @@ import offpolicy_nb as op
 from offpolicy_nb.core.problems import classification_problem, epsilon_greedy
 from offpolicy_nb.data.datasets import UCI, uci
 from offpolicy_nb.evaluation.estimators import Rows, dr_terms
-from offpolicy_nb.evaluation.reward_models import cross_fit_rewards
 from offpolicy_nb.evaluation.switch import SwitchProfile
 from offpolicy_nb.experiments.uci import contest, label_probabilities, modelled_logs
 
@@ -80,8 +79,8 @@ def estimates(log, policy, q, auto):
     profile = SwitchProfile.of(s, np.ones((len(mu), 1)), mu[:, None])
     found = {"SWITCH-DR": profile.best(1)[1], "DR": dr_terms(s).estimate()}
     found["same model"] = op.evaluate(log, policy, q).value
-    if auto is not None:
-        found["automatic model"] = op.evaluate(log, policy, auto).value
+    if auto:
+        found["automatic model"] = op.evaluate(log, policy).value
     return found
 
 
@@ -91,9 +90,8 @@ def study(folder, sizes, repeats, auto):
     for (key, problem, policies), n in product(conditions(folder), sizes):
         found = {name: [] for name in policies}
         for log, rows, q in logs(problem, n, repeats, seed=len(errors)):
-            own = cross_fit_rewards(log) if auto else None  # the default, fitted once
             for name, chosen in policies.items():
-                found[name].append(estimates(log, chosen[rows], q, own))
+                found[name].append(estimates(log, chosen[rows], q, auto))
         for name, chosen in policies.items():
             squares = (pd.DataFrame(found[name]) - problem.value(chosen)) ** 2
             errors[*key, n, name] = squares.clip(upper=1).mean()
