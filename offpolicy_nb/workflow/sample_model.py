@@ -20,7 +20,7 @@ from offpolicy_nb.evaluation.reward_models import (
     training_sample,
 )
 
-from ..core.aims import Aim, net_predictions
+from ..core.aims import Aim
 from ..core.arrays import Floats, Ints, chunks
 from ..core.columns import take_rows
 from ..core.log import Log
@@ -71,25 +71,27 @@ class SampleModel:
         if isinstance(given, Columns | np.ndarray):
             return cls(aim, given)
         if model is None:
-            mean = stream.mean_reward + stream.shares @ aim.shift(stream.actions)
-            k = stream.n_actions
+            mean, k = stream.mean_reward, stream.n_actions
             return cls(aim, table=lambda x: np.broadcast_to(mean, (len(x), k)))
         reward_blocks(stream.sample, model)  # refuses what is not a model
-        return replace(cls(aim), **_fitted(model, stream, aim, seed))
+        return replace(cls(aim), **_fitted(model, stream, seed))
 
     def blocks(self, batch: Batch, log: Log, layout: Layout) -> Blocks:
         """Predictions for the batch, whose log with costs counted is `log`."""
         places = log.origin[1]
         if self.table is None:
             given = on_rows(self.given, batch.rows, places, layout)
-            return reward_blocks(log, net_predictions(given, self.aim, log.actions))
-        return _predicted(self, log, places)
+            blocks = reward_blocks(log, given)
+        else:
+            blocks = _predicted(self, log, places)
+        shift = self.aim.shift(log.actions)
+        return ((rows, q + shift) for rows, q in blocks) if self.aim.costs else blocks
 
 
 # %% ../../nbs/internals/96b_sample_model.ipynb #1e7a957c
-def _fitted(model: Any, stream: Stream, aim: Aim, seed: int) -> dict[str, Any]:
+def _fitted(model: Any, stream: Stream, seed: int) -> dict[str, Any]:
     order = np.random.default_rng(seed).permutation(len(stream.sample))
-    log = aim.net(stream.sample.take(np.sort(order[:MODEL_ROWS])))
+    log = stream.sample.take(np.sort(order[:MODEL_ROWS]))
     x, features = model_inputs(log, model), log.context is not None
     linear = isinstance(model, str) and features and len(stream) > LONG
     fit: Any = _fit_linear if linear else fit_auto

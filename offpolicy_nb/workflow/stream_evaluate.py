@@ -142,7 +142,7 @@ def _sums(scorer: Scorer, batch: Batch) -> Sums:
     return Sums(
         [_policy(scorer, batch, log, reduced[: k + 1], v) for k in range(len(reduced))],
         switches.sums(reduced[0].rows),
-        Rewards(log.reward, count).condensed(),
+        Rewards(batch.log.reward, count).condensed(),
         float(log.reward @ v),
         float(log.propensity.min()),
         same_decisions(reduced, batch.decisions),
@@ -190,9 +190,9 @@ def _intervals(
 
     def one(overlaps: list[Overlap], lift: bool) -> Interval:
         own = bins[len(overlaps) - 1]
-        reduced = stand_ins(own, overlaps, lift)
+        reduced = stand_ins(own, overlaps, limits, lift)
         first, *rest = (scoring.target_of(p, modelled) for p in reduced)
-        r, q = reduced[0].rows.r.clip(*limits), reduced[0].rows.q
+        r, q = reduced[0].rows.r, reduced[0].rows.q
         options: dict[str, Any] = {"weight": own.weight, "count": own.count}
         options |= {"reward_range": limits, "level": level}
         if lift:
@@ -219,9 +219,10 @@ def _evidence(sums: Sums, scorer: Scorer, modelled: bool, level: float) -> Evide
         scoring.refuse_leakage(
             w, mean, player.name, weight=bins.weight, count=bins.count
         )
-    stated = scorer.model.aim.net(scorer.batcher.layout.whole).reward_range
-    limits = stated or assumed_range(sums.rewards.r, sums.rewards.count)
-    bounds = stated or sums.rewards.ends
+    aim, whole, logged = scorer.model.aim, scorer.batcher.layout.whole, sums.rewards
+    stated = aim.net(whole).reward_range
+    limits = stated or aim.reach(assumed_range(logged.r, logged.count), whole.actions)
+    bounds = stated or aim.reach(logged.ends, whole.actions)
     return Evidence(
         sides=sides,
         switched=switch_results(sums.switches, scorer.threshold, bounds),
@@ -289,9 +290,10 @@ def evaluate_stream(
         threshold=threshold,
         caps=None if isinstance(threshold, str) else [float(threshold)] * len(given),
         worth=stream.worth,
-        bounds=stream.reward_ends,
+        bounds=aim.reach(stream.reward_ends, stream.actions),
     )
-    found = _evidence(_score(stream, scorer), scorer, reward_model is not None, level)
+    modelled = reward_model is not None or bool(aim.costs)
+    found = _evidence(_score(stream, scorer), scorer, modelled, level)
     notes, assumptions = account(players, len(stream), round(found.sides[0].sums.rows))
     if model.given is not None:
         assumptions.append(UNSEEN_PREDICTIONS)
