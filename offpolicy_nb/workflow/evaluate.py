@@ -173,6 +173,14 @@ def conclude(
 
 
 # %% ../../nbs/internals/64_evaluate.ipynb #b1baf6d9
+def _ranged(net: Log, logged: Floats, aim: Aim, actions: list[Label]) -> Log:
+    """The net log, with the range that its `logged` rewards and the costs suggest."""
+    if aim.costs and net.reward_range is None:
+        net = net.take(slice(None))
+        net.reward_range = aim.reach(assumed_range(logged), actions)
+    return net
+
+
 def _intervals(
     policies: list[Reduced],
     decisions: list[Decisions],
@@ -298,10 +306,9 @@ def evaluate(
     switches = Switches(names, threshold, log, decisions[0], design)
     policies = reduce_log(log, decisions, design, predictions, switches.watch)
     logged = view.log.reward if rows is None else view.log.reward[rows]
-    ranged = log
-    if aim.costs and log.reward_range is None and interval == "auto":
-        ranged = log.take(slice(None))
-        ranged.reward_range = aim.reach(assumed_range(logged), view.source.actions)
+    ranged = (
+        _ranged(log, logged, aim, view.source.actions) if interval == "auto" else log
+    )
     intervals = _intervals(policies, decisions, ranged, interval, level)
     found = _evidence(policies, log, switches, intervals)
     found = replace(found, rewards=Rewards(logged))
