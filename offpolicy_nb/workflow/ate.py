@@ -108,7 +108,7 @@ def ate(log: Log, treated: Label, control: Label, **options: Any) -> Effect:
         raise LogError("ate takes no `baseline`: it compares with `control`.")
     ev = evaluate(log, treated, baseline=control, **options)
     shift = ev.aim.shift([treated, control])
-    beyond_reach = any("cannot tell" in warning for warning in ev.warnings)
+    beyond_reach = any("cannot tell" in w or "hardly shows" in w for w in ev.warnings)
     return Effect(
         treated=treated,
         control=control,
