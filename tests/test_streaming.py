@@ -107,6 +107,11 @@ CASES = {
     "offset": ({"reward": "level", "propensity": MU}, {"reward_model": None}),
     "row weights": ({"weight": "v", "propensity": MU}, {"estimators": None}),
     "weighted coin": ({**COIN, "weight": "v"}, {"reward_model": None}),
+    "weighted levels": (
+        {"weight": "v", "propensity": MU, "reward": "level"},
+        {"baseline": "b"},
+    ),
+    "weighted costs": ({"weight": "v"}, {"cost": {"a": 0.1, "b": 0.3}}),
     "given cap": ({"propensity": MU}, {"threshold": 2, "estimators": None}),
     "costs": ({"reward_range": (0, 1)}, {"cost": {"a": 0.1}, "minimise": True}),
     "same": ({}, {"baseline": "new"}),

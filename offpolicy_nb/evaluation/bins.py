@@ -54,6 +54,8 @@ class Bins:
         times = None if single else self.count
         x, side = _coordinates(self)
         cell = grid_cells(x, times, side)
+        if self.weight is not None:
+            cell[_extremes(self)] = cell.max() + np.array([1, 2])
         count = np.bincount(cell, times)
         used = np.flatnonzero(count)
         mass = times if self.weight is None else self.count * self.weight
@@ -102,13 +104,35 @@ def _coordinates(bins: Bins) -> tuple[Floats, Any]:
     return x, w > rival
 
 
+# %% ../../nbs/internals/94_bins.ipynb #bed0ac78
+def _extremes(bins: Bins) -> list[int]:
+    """The heaviest point with the least reward, and the heaviest with the greatest."""
+    assert bins.weight is not None
+    r = bins.means[0]
+    ties = (np.isclose(r, end, 1e-13, 1e-9 * np.ptp(r)) for end in (r.min(), r.max()))
+    return [int(np.argmax(bins.weight * tied)) for tied in ties]
+
+
+def _within(r: Floats, bins: Bins, limits: tuple[float, float]) -> Floats:
+    """Rewards that rounding has moved neither past the limits nor past the extremes."""
+    if bins.weight is None:
+        return r.clip(*limits)
+    outer = _extremes(bins)
+    ends = bins.means[0][outer].clip(*limits)
+    r = r.clip(*np.nextafter(ends, ends[::-1]))
+    r[outer] = ends
+    return r
+
+
 # %% ../../nbs/internals/94_bins.ipynb #26cd047c
 def _ratio(top: Floats, bottom: Floats, otherwise: Floats) -> Floats:
     small = np.abs(bottom) < 1e-9
     return np.where(small, otherwise, top / np.where(small, 1, bottom))
 
 
-def stand_ins(bins: Bins, overlaps: Sequence[Overlap], lift: bool) -> list[Reduced]:
+def stand_ins(
+    bins: Bins, overlaps: Sequence[Overlap], limits: tuple[float, float], lift: bool
+) -> list[Reduced]:
     """A row for each bin, for the value or else for the lift, policy by policy."""
     r, w, wr, wq, d, _, *rest = bins.means
     if rest:
@@ -116,6 +140,7 @@ def stand_ins(bins: Bins, overlaps: Sequence[Overlap], lift: bool) -> list[Reduc
         r, q = _ratio(wr - rest[1], net, r), _ratio(wq - rest[2], net, d)
     else:
         r, q = _ratio(wr - lift * r, w - lift, r), _ratio(wq, w, d)
+    r = _within(r, bins, limits)
     parts = (bins.means[start : start + 5] for start in (1, 6))
     return [
         Reduced(Rows(w, r, q, d), replace(overlap, unsupported=lost), d)

@@ -130,7 +130,7 @@ def _on_sample(fit: Fit) -> str:
     rivals = [ev for ev in (fit.personalisation, fit.simplification) if ev is not None]
     n = min((ev.n for ev in rivals), default=fit.evaluation.n)
     short = n < fit.evaluation.n
-    return f" Policies that were not returned were scored on {n:,} of those." * short
+    return f" Some comparisons between policies use only {n:,} of those." * short
 
 
 # %% ../../nbs/internals/67_fit.ipynb #032c5524
