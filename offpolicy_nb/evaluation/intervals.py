@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import inf, log
+from numbers import Real
 
 import numpy as np
 from scipy.special import stdtrit
@@ -299,8 +300,8 @@ def _solve(
 # %% ../../nbs/44_intervals.ipynb #6200274f
 def check_level(level: float) -> None:
     """Refuse a confidence level that is not strictly between 0 and 1."""
-    if not 0 < level < 1:
-        raise LogError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise LogError(f"level must lie between 0 and 1, like 0.95, not {level!r}.")
 
 
 # %% ../../nbs/44_intervals.ipynb #d89b8673
