@@ -165,7 +165,8 @@ def with_rivals(s: Sample, table: Table, held_out: Floats) -> tuple[Table, Float
         return table, held_out
     (low, high), won, chance, fits = levels, 1.0 * (s.y == levels[1]), np.empty(n), []
     for aside in third == np.arange(3)[:, None]:
-        fits.append(fit_rivals(*(z[~aside] for z in (s.x, s.a, won, s.v)), s.n_actions))
+        x, a, y, v = (z[~aside] for z in (s.x, s.a, won, s.v))
+        fits.append(fit_rivals(x, a, y, v, s.n_actions))
         chance[aside] = fits[-1](s.x[aside])[np.arange(aside.sum()), s.a[aside]]
     rival = low + (high - low) * chance
     share = best_share(held_out, rival, s)
