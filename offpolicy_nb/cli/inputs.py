@@ -171,7 +171,8 @@ def log_of(
     given["propensity"] = parse_propensity(options.propensity, table.columns)
     for policy in policies:
         _add_features(given, policy.encoder)
-    return read_log(table, **given)
+    log: Log | Stream = read_log(table, **given)
+    return log
 
 
 # %% ../../nbs/internals/81_inputs.ipynb #29d284c6

@@ -116,7 +116,7 @@ def _extremes(bins: Bins) -> list[int]:
 def _within(r: Floats, bins: Bins, limits: tuple[float, float]) -> Floats:
     """Rewards that rounding has moved neither past the limits nor past the extremes."""
     if bins.weight is None:
-        return r.clip(*limits)
+        return np.asarray(r.clip(*limits))
     outer = _extremes(bins)
     ends = bins.means[0][outer].clip(*limits)
     r = r.clip(*np.nextafter(ends, ends[::-1]))

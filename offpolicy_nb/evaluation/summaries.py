@@ -102,7 +102,7 @@ class Ladder:
         """Rows that count `v` times each. Weights up to `cut` go to the lump."""
         heavy = np.flatnonzero(s.w > cut)
         light = v * (s.w <= cut) if len(heavy) else v
-        lump = _lump(light * s.w, s.r, s.q, light.sum(), light @ s.d)
+        lump = _lump(light * s.w, s.r, s.q, light.sum(), float(light @ s.d))
         top = s.take(heavy)
         rungs = np.array([np.ones(len(heavy)), top.r, top.q, top.d]) * v[heavy]
         return cls._merged(top.w, rungs, lump, cut, known)

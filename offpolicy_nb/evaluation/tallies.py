@@ -49,11 +49,9 @@ class Moments:
         counted = total if count is None else total * count
 
         def summed(y: Floats) -> Floats:
-            return (
-                y.sum(keepdims=True)
-                if n_groups == 1
-                else np.bincount(group, y, n_groups)
-            )
+            if n_groups == 1:
+                return np.array([y.sum()])
+            return np.asarray(np.bincount(group, y, n_groups), float)
 
         first, second = summed(counted), summed(counted * total)
         cross = first if own is None else summed(counted * own)
