@@ -121,13 +121,13 @@ def _within(r: Floats, bins: Bins, limits: tuple[float, float]) -> Floats:
     ends = bins.means[0][outer].clip(*limits)
     r = r.clip(*np.nextafter(ends, ends[::-1]))
     r[outer] = ends
-    return r
+    return np.asarray(r)
 
 
 # %% ../../nbs/internals/94_bins.ipynb #26cd047c
 def _ratio(top: Floats, bottom: Floats, otherwise: Floats) -> Floats:
     small = np.abs(bottom) < 1e-9
-    return np.where(small, otherwise, top / np.where(small, 1, bottom))
+    return np.asarray(np.where(small, otherwise, top / np.where(small, 1, bottom)))
 
 
 def stand_ins(
