@@ -226,3 +226,26 @@ def test_the_imitation_penalty_pulls_towards_the_logger():
 def test_shrinkage_takes_a_deterministic_policy(w):
     half = np.full(2, 0.5)
     assert 0.5 <= shrunk_dr(Rows(np.array(w), np.ones(2), half, half)) <= 1
+
+
+@pytest.mark.parametrize("disguise", ["discrete", "rounded"])
+def test_a_shuffled_training_log_is_never_scored_as_new(disguise):
+    def draw(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(400, 2))
+        x = x.round() if disguise == "discrete" else x
+        action = rng.integers(2, size=400)
+        return x, action, 1.0 * (action == (x[:, 0] > 0))
+
+    policy = op.learn(op.Log(*draw(0), 0.5)).policy
+    x, action, reward = (column[::-1] for column in draw(0))
+    rows = policy.unseen_rows(op.Log(x.astype(np.float32), action, reward, 0.5))
+    assert not policy.training_rows.seen[::-1][rows].any()
+    assert policy.unseen_rows(op.Log(*draw(1), 0.5)) is None
+
+
+def test_a_policy_column_in_another_order_is_refused():
+    table = pd.DataFrame({"x": range(4), "a": [0, 1, 0, 1], "pick": [0, 0, 1, 1]})
+    log = op.Log(table[["x"]], table["a"], table["a"], 0.5)
+    with pytest.raises(op.LogError, match="different orders"):
+        op.evaluate(log, table["pick"].iloc[::-1])

@@ -25,7 +25,7 @@ from offpolicy_nb.core.arrays import (
     require_rows,
 )
 
-from .columns import take_rows
+from .columns import require_same_order, take_rows
 from .errors import LogError
 from .labels import coded, listing, positions, recode
 from .propensities import per_action
@@ -147,6 +147,7 @@ def decide(policy: Any, rounds: Rounds, name: str = "policy") -> Decisions:
     if isinstance(policy, Decisions):
         require_rows(policy, n, name)
         return policy
+    require_same_order(**{"context": rounds.context, name: policy})
     context = np.empty((n, 0)) if rounds.context is None else rounds.context
     if hasattr(policy, "predict_proba") or hasattr(policy, "predict"):
         try:

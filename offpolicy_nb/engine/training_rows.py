@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.arrays import Bools, Ints, Label, chunks
+from ..core.arrays import Bools, Floats, Ints, Label, chunks
 from ..core.fingerprints import Keys as Keys
 from ..core.labels import positions
 from ..core.log import Log
@@ -38,6 +38,14 @@ def _digest(keys: Keys, action: Ints) -> str:
     return hashlib.sha256(pairs.astype("<u8").tobytes()).hexdigest()
 
 
+# %% ../../nbs/internals/37_training_rows.ipynb #c70d86a6
+def _contents(keys: Keys, action: Ints, reward: Floats) -> str:
+    """A digest of the rows in any order; empty if another log could match by chance."""
+    rows = context_keys(np.c_[action, reward].astype(np.float32)) ^ keys
+    distinct, counts = np.unique(rows, return_counts=True)
+    return _digest(distinct, counts) if len(distinct) >= 12 else ""
+
+
 # %% ../../nbs/internals/37_training_rows.ipynb #d6a52cb4
 @dataclass(frozen=True, eq=False)
 class TrainingRows:
@@ -49,6 +57,7 @@ class TrainingRows:
     seen: Bools  # for each row of that log
     keys: Keys  # the distinct contexts seen, sorted
     key_action: NDArray[np.int32]  # the action taken there, or -1 if the context recurs
+    contents: str = ""  # a digest of that log's rows, whatever their order
 
     @classmethod
     def record(cls, log: Log, x: Features, rows: Ints) -> Self:
@@ -60,7 +69,10 @@ class TrainingRows:
         kept = np.isin(distinct, keys[seen])
         digest = _digest(keys, log.action_index)
         root_rows = np.asarray(places)[rows]
-        return cls(root, root_rows, digest, seen, distinct[kept], action[kept])
+        contents = _contents(keys, log.action_index, log.reward)
+        return cls(
+            root, root_rows, digest, seen, distinct[kept], action[kept], contents
+        )
 
     def unseen(
         self, log: Log, actions: list[Label], encode: Callable[[], Features]
@@ -68,9 +80,14 @@ class TrainingRows:
         """The rows of `log` that training never saw; None for an unrelated log."""
         seen = self.by_origin(log)
         if seen is None:
-            ours = positions(log.actions, actions)
-            seen = self.by_content(encode(), ours[log.action_index])
+            x, action = encode(), positions(log.actions, actions)[log.action_index]
+            seen = self.by_content(x, action, self._shuffled(x, action, log.reward))
         return None if seen is None else np.flatnonzero(~seen)
+
+    def _shuffled(self, x: Features, action: Ints, reward: Floats) -> bool:
+        if not self.contents or len(x) != len(self.seen):
+            return False
+        return _contents(context_keys(x), action, reward) == self.contents
 
     def by_origin(self, log: Log) -> Bools | None:
         """Which rows were seen, if `log` was cut from the same whole."""
@@ -92,4 +109,6 @@ class TrainingRows:
         witness = known & (self.key_action[at] >= 0)
         agree = self.key_action[at][witness] == action[witness]
         copied = copied or bool(len(agree) >= 10 and agree.mean() >= 0.98)
+        if copied and len(keys) == n and known.sum() < self.seen.sum():
+            return np.ones(n, bool)  # the whole log, rounded: trust no row
         return known if copied else None

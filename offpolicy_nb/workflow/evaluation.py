@@ -146,7 +146,7 @@ def remarks(ev: Evaluation) -> list[str]:
 
 
 def _meaning(aim: Aim) -> str:
-    costs = ", ".join(f"{label!r} {amount:g}" for label, amount in aim.costs[:12])
+    costs = ", ".join(f"{amount:g} for {label!r}" for label, amount in aim.costs[:12])
     costs += ", and others" * (len(aim.costs) > 12)
     net = f" {'plus' if aim.minimise else 'less'} costs ({costs})" if costs else ""
     better = "lower" if aim.minimise else "higher"

@@ -143,8 +143,9 @@ def unseen_assumption(policy: Any, name: str) -> str:
 
 # %% ../../nbs/internals/60_held_out.ipynb #78395655
 NONE_LEFT = (
-    "Every row of this log was used for fitting, so none is left to score on. "
-    "Evaluate on new rows, or use the evaluation that `learn` returned."
+    "Every row of this log was used for fitting, or cannot be told from one that was, "
+    "so none is left to score on. Evaluate on new rows, or use the evaluation that "
+    "`learn` returned."
 )
 
 

@@ -58,7 +58,7 @@ def _check(log: Log, holdout: float, seed: int) -> None:
             f"{log.n_actions:,}. Is the action column a number or an identifier? "
             "For a large catalogue, give each row's `candidates`."
         )
-    if not 0 < holdout < 1:
+    if not (isinstance(holdout, float | np.floating) and 0 < holdout < 1):
         raise LogError(f"holdout is a share between 0 and 1, so not {holdout}.")
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
         raise LogError(

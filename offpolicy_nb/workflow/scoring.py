@@ -73,7 +73,7 @@ def estimator_names(
     """The estimators to report, checked; by default the usual ones and `extra`."""
     if asked is None:
         return [*DEFAULT_ESTIMATORS, *extra]
-    names = [asked] if isinstance(asked, str) else list(asked)
+    names = [asked] if isinstance(asked, str) or not np.iterable(asked) else list(asked)
     for name in names:
         if name not in (*ESTIMATORS, *SWITCHES):
             known = ", ".join(sorted({*ESTIMATORS, *SWITCHES}))
