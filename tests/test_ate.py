@@ -140,7 +140,7 @@ def test_estimated_propensities_cover_under_a_wavy_logger():
         rng = np.random.default_rng(seed)
         x = rng.normal(size=(n, 6))
         score = np.sin(2 * x[:, 0]) + np.abs(x[:, 1]) - 0.8 + 0.5 * np.sign(x[:, 2])
-        q = [0.3, 0.15] + np.outer(1 / (1 + np.exp(-3 * score)), [0.3, 0.7])
+        q = np.outer(1 / (1 + np.exp(-3 * score)), [0.3, 0.7]) + np.array([0.3, 0.15])
         action = 1 * (rng.random(n) < 0.1 + 0.8 / (1 + np.exp(-2 * score)))
         reward = q[np.arange(n), action] + rng.uniform(-0.15, 0.15, n)
         return op.Log(x, action, reward, reward_range=(0, 1)), np.diff(q).mean()

@@ -1,7 +1,6 @@
 """The stacked trainer beside a plain PyTorch loop whose data are on the device.
 
-    python tests/benchmarks/bench_training.py mnist --data DIR [--models 50] [--epochs 3]
-    python tests/benchmarks/bench_training.py cifar --data DIR [--models 6] [--epochs 3]
+    python tests/benchmarks/bench_training.py mnist|cifar --data DIR [--models M]
 
 Both train Q-learning on the same log. The first epoch, which holds any compilation, is
 reported apart; the others give the time. Test accuracy shows that they learn alike.
@@ -106,7 +105,8 @@ def main(task, folder, models, epochs, speed):
         right = (model.scores(x[test]).argmax(-1) == dataset.y[test]).mean(1)
         print(
             f"{name:8} {1e3 * each[name]:9.2f} ms per model and epoch, "
-            f"{1e3 * each[name] / steps:.4f} per step; first epoch {times[name][0]:.1f} s; "
+            f"{1e3 * each[name] / steps:.4f} per step; "
+            f"first epoch {times[name][0]:.1f} s; "
             f"accuracy {right.mean():.3f} ({right.min():.3f} to {right.max():.3f})"
         )
     print(f"ratio {each['plain'] / each['stacked']:.1f}")
