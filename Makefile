@@ -5,7 +5,7 @@ export PATH := $(VENV)/bin:$(PATH)
 # Real-data tests run when this names a folder of data sets (see CONTRIBUTING.md).
 export OFFPOLICY_DATA
 
-.PHONY: demo test lint lab export outputs docs
+.PHONY: demo test lint lab export outputs docs bench
 
 demo: $(READY)
 	$(VENV)/bin/offpolicy demo
@@ -37,6 +37,13 @@ docs: $(READY)
 	$(VENV)/bin/nbdev-proc-nbs
 	quarto render _proc --to html --no-execute && mv _proc/_docs _docs
 	$(VENV)/bin/nbdev-readme
+
+# The benchmarks that need no peer, data set or GPU; nbs/92_figures.ipynb has the rest.
+bench: $(READY)
+	$(VENV)/bin/python tests/benchmarks/bench_public.py
+	for name in evaluate tables candidates streaming bandwidth; do \
+		OMP_NUM_THREADS=1 python tests/benchmarks/bench_$$name.py || exit; \
+	done
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
