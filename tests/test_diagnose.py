@@ -197,3 +197,14 @@ def test_thompson_sampling_reads_more_than_the_features(data_dir, logger, hidden
         features=["position", "user_feature_0"],
     )
     assert op.diagnose(log).hidden_input is hidden
+
+
+@pytest.mark.parametrize("units", [1, 2, 3])
+def test_few_units_do_not_convict_true_propensities(units):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        chance = rng.uniform(0.1, 0.9, 60)
+        action = rng.random(60) < chance
+        logged = np.where(action, chance, 1 - chance)
+        log = op.Log(None, action, action, logged, unit=np.arange(60) % units)
+        assert op.diagnose(log).propensities_fit

@@ -15,6 +15,7 @@ import pandas as pd
 from ..core.arrays import chunks
 from ..core.errors import LogError
 from ..core.labels import label_array
+from ..core.problems import draw_actions
 from ..data.cells import PLAIN, Notation, as_dates, as_numbers
 from ..data.features import Encoder
 from ..data.labels import check_last_row
@@ -61,13 +62,12 @@ def with_decisions(
 ) -> pd.DataFrame:
     """`rows` plus `action` and `probability`, prefixed `policy_` if taken."""
     context = _context(rows, policy.encoder, features, notation)
-    draws = np.random.default_rng(seed).random((len(rows), 1))
+    rng = np.random.default_rng(seed)
     chosen = np.empty(len(rows), int)
     probability: Any = np.empty(len(rows))
     for block in chunks(len(rows), 1 + len(policy.actions) // 16):
         probs = policy.predict_proba(context.iloc[block])
-        total = probs.cumsum(axis=1)
-        chosen[block] = (total <= draws[block] * total[:, -1:]).sum(axis=1)
+        chosen[block] = draw_actions(probs, rng)
         probability[block] = probs[np.arange(len(probs)), chosen[block]]
     if notation.decimal == ",":  # one notation for the whole file
         probability = np.strings.replace(probability.astype(str), ".", ",")

@@ -24,6 +24,7 @@ from scipy.special import expit, softmax
 from ..core.arrays import Floats, Ints
 from ..core.errors import LogError
 from ..core.log import Log
+from ..core.problems import draw_actions
 from ..core.slots import Slots
 
 # %% ../../nbs/57_large_action_sets.ipynb #24470bb9
@@ -98,7 +99,7 @@ def simulate_adverts(
     parts: list[list[Any]] = []
     while sum(len(part[0]) for part in parts) < n:
         x, items, q, mu = _impressions(size, style, appeal, candidates, rng)
-        slot = (mu.cumsum(axis=1) > rng.random((size, 1))).argmax(axis=1)
+        slot = draw_actions(mu, rng)
         click = rng.random(size) < q[np.arange(size), slot]
         kept = click | (rng.random(size) < keep)
         parts.append([column[kept] for column in (x, items, q, mu, slot, click)])

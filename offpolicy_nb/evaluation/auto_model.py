@@ -31,6 +31,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ..core.arrays import Floats, Ints
 from .ridge import grouped_ridge, helps
@@ -164,10 +165,11 @@ def with_rivals(s: Sample, table: Table, held_out: Floats) -> tuple[Table, Float
     if large or len(levels) != 2 or third.max() < 2:
         return table, held_out
     (low, high), won, chance, fits = levels, 1.0 * (s.y == levels[1]), np.empty(n), []
-    for aside in third == np.arange(3)[:, None]:
-        x, a, y, v = (z[~aside] for z in (s.x, s.a, won, s.v))
-        fits.append(fit_rivals(x, a, y, v, s.n_actions))
-        chance[aside] = fits[-1](s.x[aside])[np.arange(aside.sum()), s.a[aside]]
+    with threadpool_limits(1, "blas"):  # NumPy's and SciPy's threads would compete
+        for aside in third == np.arange(3)[:, None]:
+            x, a, y, v = (z[~aside] for z in (s.x, s.a, won, s.v))
+            fits.append(fit_rivals(x, a, y, v, s.n_actions))
+            chance[aside] = fits[-1](s.x[aside])[np.arange(aside.sum()), s.a[aside]]
     rival = low + (high - low) * chance
     share = best_share(held_out, rival, s)
     if not helps(s.y - held_out, share * (rival - held_out), s.v, s.unit):

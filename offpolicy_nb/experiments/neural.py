@@ -28,7 +28,13 @@ import pandas as pd
 import torch
 from scipy.special import softmax
 from torch import Tensor
-from torch.nn.functional import softplus
+
+from offpolicy_nb.learning.objectives import (
+    IW,
+    log_probabilities,
+    logistic_error,
+    squared_error,
+)
 
 from ..core.arrays import Floats, Ints
 from ..core.errors import LogError
@@ -37,7 +43,6 @@ from ..core.weights import importance_weights, ips
 from ..data.datasets import Dataset
 from ..engine.batches import Batch, Data, Objective, as_tensor
 from ..engine.models import Stack
-from ..learning.objectives import IW, log_probabilities, squared_error
 from ..learning.pil_iml import PILIML
 from .settings import name_of
 
@@ -72,6 +77,10 @@ def feedback(draws: Sequence[Simulation], x: Any, y: Ints, **more: Any) -> Data:
 
 
 # %% ../../nbs/internals/715_neural.ipynb #a7e9dac9
+def _from_zero(batch: Batch) -> Batch:
+    return Batch({**batch.fields, "reward": batch["success"]})
+
+
 def cross_entropy(scores: Tensor, batch: Batch) -> Tensor:
     """Supervised learning from the true labels."""
     truth = Batch({"action": batch["label"]})
@@ -80,8 +89,7 @@ def cross_entropy(scores: Tensor, batch: Batch) -> Tensor:
 
 def q_logistic(scores: Tensor, batch: Batch) -> Tensor:
     """The likelihood of the rewards, with a sigmoid of each score as its mean."""
-    logit = batch.logged(scores)
-    return batch.mean(softplus(logit) - batch["success"] * logit)
+    return logistic_error(scores, _from_zero(batch))
 
 
 def q_softmax(scores: Tensor, batch: Batch) -> Tensor:
@@ -96,7 +104,7 @@ def q_softmax(scores: Tensor, batch: Batch) -> Tensor:
 # %% ../../nbs/internals/715_neural.ipynb #a1a683d9
 def pil_iml(scores: Tensor, batch: Batch) -> Tensor:
     """PIL-IML at its defaults. Its bound needs rewards that start from zero."""
-    return PILIML()(scores, Batch({**batch.fields, "reward": batch["success"]}))
+    return PILIML()(scores, _from_zero(batch))
 
 
 # %% ../../nbs/internals/715_neural.ipynb #6dac601b

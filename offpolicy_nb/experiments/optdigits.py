@@ -10,7 +10,6 @@ __all__ = [
     "Settings",
     "digest",
     "figures",
-    "logistic_error",
     "problems",
     "run",
 ]
@@ -38,12 +37,12 @@ from ..core import style
 from ..core.problems import Problem, Simulation, classification_problem
 from ..core.weights import importance_weights, ips
 from ..data.datasets import Dataset, uci
-from ..engine.batches import Batch, Data, Objective
+from ..engine.batches import Data, Objective
 from ..engine.models import MLP, Params, affine
 from ..engine.recipes import Recipe, cosine
 from ..engine.trainer import train
 from ..learning.imitation import iml_full
-from ..learning.objectives import IW, squared_error
+from ..learning.objectives import IW, logistic_error, squared_error
 from ..learning.pil_iml import PILIML
 from .records import Tables
 from .runner import Experiment
@@ -61,12 +60,6 @@ class LowRank(MLP):
 
 
 # %% ../../nbs/56_optdigits.ipynb #ed95cb3e
-def logistic_error(scores: Tensor, batch: Batch) -> Tensor:
-    """Q-learning for 0/1 rewards: scores are the log-odds of a reward."""
-    odds = batch.logged(scores)
-    return batch.mean(torch.nn.functional.softplus(odds) - batch["reward"] * odds)
-
-
 LEARNERS: dict[str, list[Objective]] = {
     "Q-learning": [squared_error],
     "logistic Q": [logistic_error],

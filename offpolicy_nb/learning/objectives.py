@@ -7,6 +7,7 @@ __all__ = [
     "IW",
     "full_feedback",
     "log_probabilities",
+    "logistic_error",
     "probabilities",
     "self_normalised",
     "squared_error",
@@ -17,6 +18,7 @@ __all__ = [
 from dataclasses import dataclass
 
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from ..engine.batches import Batch
 
@@ -78,3 +80,10 @@ def self_normalised(scores: Tensor, batch: Batch) -> Tensor:
 def squared_error(scores: Tensor, batch: Batch) -> Tensor:
     """The Q-learning loss: scores are predicted rewards."""
     return batch.mean((batch.logged(scores) - batch["reward"]) ** 2)
+
+
+# %% ../../nbs/10_objectives.ipynb #4c7ce708
+def logistic_error(scores: Tensor, batch: Batch) -> Tensor:
+    """The Q-learning loss for 0/1 rewards: scores are the log-odds of a reward."""
+    odds = batch.logged(scores)
+    return batch.mean(softplus(odds) - batch["reward"] * odds)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, rel_entr
+from scipy.special import ndtri, rel_entr, stdtrit
 
 from ..core.arrays import Label
 from ..core.errors import LogError
@@ -35,7 +35,9 @@ def action_table(sums: Tally, actions: list[Label]) -> pd.DataFrame:
     """Each action's share and coverage, and a status that judges them."""
     share, cover, error = sums.shares.mean, sums.coverage.mean, sums.coverage.error
     level = ALPHA / len(actions)
-    wrong = cover + ndtri(level) * error > 1.02
+    # An error that was estimated from few units needs Student's wider margin.
+    spare = sums.shares.draws - 1
+    wrong = (cover + stdtrit(max(spare, 1), level) * error > 1.02) & (spare >= 1)
     expected = np.full(len(actions), np.nan)
     if sums.expected is not None:
         expected = sums.expected / sums.shares.sums[3]
